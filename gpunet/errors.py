@@ -1,0 +1,37 @@
+"""The errors gpunet raises. Each message names the thing, the cause and the way out."""
+
+
+class GpunetError(Exception):
+    """Any failure that the user can put right. The CLI prints these as one line."""
+
+
+class DataError(GpunetError, ValueError):
+    """Samples, labels or a data file cannot be used."""
+
+
+class DownloadError(GpunetError, OSError):
+    """No mirror delivered a data set."""
+
+
+class NetworkError(GpunetError, ValueError):
+    """A network's layers or parameters do not fit together."""
+
+
+class SettingError(GpunetError, ValueError):
+    """A setting is unknown, out of range, or at odds with another."""
+
+
+class LimitError(GpunetError, ValueError):
+    """Something is larger than a stated limit, or than the memory at hand."""
+
+
+class DeviceError(GpunetError, RuntimeError):
+    """The GPU that was asked for is missing or does not work."""
+
+
+class ModelFileError(GpunetError, ValueError):
+    """A model or checkpoint cannot be read or written."""
+
+
+class DivergenceError(GpunetError, ArithmeticError):
+    """The loss or the parameters stopped being finite."""

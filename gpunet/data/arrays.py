@@ -1,0 +1,114 @@
+"""Bring arrays, as files hold them, to the shapes and types of `Samples`."""
+
+import math
+
+import numpy as np
+
+from gpunet.data.labels import settle
+from gpunet.data.limits import check_size
+from gpunet.data.samples import Array, Samples
+from gpunet.errors import DataError
+
+SMALLEST_SIDE = 8  # rows of fewer than 8x8 values are always plain features
+BLOCK = 1 << 20  # values converted at a time, which bounds the temporary arrays
+
+
+def to_samples(inputs: Array, labels: Array, task: str | None, where: object) -> Samples:
+    """Check and tidy the two arrays of an IDX pair or an npz file."""
+    if inputs.dtype.kind not in "buif" or labels.dtype.kind not in "buifUS":
+        raise DataError(
+            f"{where}: inputs of type {inputs.dtype} with labels of type {labels.dtype} "
+            "cannot be used. Save numbers, with numbers or text as labels."
+        )
+    if not 1 <= inputs.ndim <= 4 or inputs.size == 0:
+        raise DataError(
+            f"{where}: inputs of shape {inputs.shape} hold no samples. "
+            "Save rows (N, F) or pictures (N, H, W) or (N, C, H, W)."
+        )
+    labels = _one_each(labels, where)
+    if len(inputs) != len(labels):
+        raise DataError(
+            f"{where}: {len(inputs):,} samples have {len(labels):,} labels. "
+            "Check that the two belong together."
+        )
+    inputs = shaped(compact(_channels_first(inputs), where), where)
+    return Samples(inputs, settle(labels, task, where, pictures=inputs.ndim > 2))
+
+
+def _one_each(labels: Array, where: object) -> Array:
+    """(N,) labels from a vector, a column, or one-hot rows."""
+    if labels.ndim == 1 or labels.shape[1:] == (1,):
+        return labels.reshape(-1)
+    if labels.ndim == 2 and labels.size and labels.dtype.kind in "buif":
+        ones = labels == 1
+        if np.all(ones.sum(axis=1) == 1) and np.all(ones | (labels == 0)):
+            return np.asarray(ones.argmax(axis=1))
+    raise DataError(
+        f"{where}: labels of shape {labels.shape} cannot be used. "
+        "Save one label for each sample, or one-hot rows."
+    )
+
+
+def _channels_first(inputs: Array) -> Array:
+    if inputs.ndim == 1:
+        return inputs[:, None]
+    if inputs.ndim == 4 and inputs.shape[3] <= 4 < inputs.shape[1]:
+        inputs = inputs.transpose(0, 3, 1, 2)
+    return inputs[:, 0] if inputs.ndim == 4 and inputs.shape[1] == 1 else inputs
+
+
+def fits_bytes(values: Array) -> bool:
+    """Whether uint8 holds all values exactly."""
+    return bool(values.min() >= 0 and values.max() <= 255 and np.all(values.astype("u1") == values))
+
+
+def compact(inputs: Array, where: object) -> Array:
+    """A contiguous array of the same values: uint8 if they allow, or else float32."""
+    if inputs.dtype == np.uint8:
+        return np.ascontiguousarray(inputs)
+    step = max(1, BLOCK // inputs[0].size)
+    blocks = {start: inputs[start : start + step] for start in range(0, len(inputs), step)}
+    if all(map(fits_bytes, blocks.values())):
+        return np.ascontiguousarray(inputs, np.uint8)
+    for start, block in blocks.items():
+        if len(bad := np.argwhere(~(np.abs(block) <= np.finfo(np.float32).max))):
+            raise DataError(
+                f"{where}: sample {start + bad[0, 0] + 1} holds {block[tuple(bad[0])]}, "
+                "which is not a finite float32. Correct or remove it."
+            )
+    check_size(where, 4 * inputs.size)
+    return np.ascontiguousarray(inputs, np.float32)
+
+
+def square_side(count: int) -> int | None:
+    """The side of the square picture that has `count` pixels, if there is one."""
+    side = math.isqrt(max(count, 0))
+    return side if side >= SMALLEST_SIDE and side * side == count else None
+
+
+def shaped(inputs: Array, where: object, pictures: bool | None = None) -> Array:
+    """Rows (N, F) as square pictures if they are such, or else as float32 features."""
+    if inputs.ndim > 2:
+        return inputs
+    side = square_side(inputs.shape[1])
+    if side and (_look_like_pictures(inputs, side) if pictures is None else pictures):
+        return inputs.reshape(-1, side, side)
+    check_size(where, 4 * inputs.size)
+    return inputs.astype(np.float32, copy=False)
+
+
+def _look_like_pictures(rows: Array, side: int) -> bool:
+    """Grey levels, or values that go with those one picture row further on."""
+    if rows.dtype == np.uint8 and rows.max() > 1:
+        return True
+    some = rows[:: max(1, rows.size // BLOCK)].astype(np.float64)
+    if len(some) > 2:
+        some -= some.mean(axis=0)
+    return correlation(some[:, side:], some[:, :-side]) > 0.25
+
+
+def correlation(a: Array, b: Array) -> float:
+    """Pearson's r over all elements, and 0 where it is undefined."""
+    with np.errstate(all="ignore"):
+        a, b = a - a.mean(), b - b.mean()
+        return float(np.nan_to_num(np.sum(a * b) / np.sqrt(np.sum(a * a) * np.sum(b * b))))

@@ -1,0 +1,113 @@
+"""Labels: classes or a regression target, their order, and how two halves agree on them."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpunet.data.limits import MAX_CLASSES, MAX_LABEL
+from gpunet.data.samples import Array, Classes
+from gpunet.errors import DataError, LimitError
+
+WHOLE = re.compile(r"([+-]?[0-9]{1,18})(?:\.0*)?")
+FEW = 20  # so many different whole numbers still look like classes, whatever the inputs are
+
+
+def is_whole(values: Array) -> bool:
+    """Whether all values are whole numbers that a float64 holds exactly."""
+    values = values.astype(np.float64, copy=False)
+    return bool(np.all((values == np.rint(values)) & (np.abs(values) <= 2**53)))
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sorts the numbers inside names by value, so that 10 comes after 2."""
+    pieces = re.split(r"([0-9]+)", name)
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name
+
+
+def from_text(texts: list[str], where: object) -> Array:
+    """Integers if all texts are whole numbers, or else text, in which 6.0 is written as 6."""
+    names = {}
+    for text in set(texts):
+        if len(text) > MAX_LABEL:
+            raise LimitError(
+                f"{where}: the label {text[:20]!r}... is past the limit of {MAX_LABEL} "
+                "characters. Shorten it."
+            )
+        whole = WHOLE.fullmatch(text)
+        names[text] = whole[1] if whole else unicodedata.normalize("NFC", text)
+    if all(WHOLE.fullmatch(name) for name in names.values()):
+        return np.array([int(names[text]) for text in texts], np.int64)
+    return np.array([names[text] for text in texts])
+
+
+def settle(labels: Array, task: str | None, where: object, *, pictures: bool) -> Array:
+    """Labels as classes (integers or text) or as a target (floats), as `task` or they say."""
+    if labels.dtype.kind in "US":
+        if task == "regress":
+            raise DataError(f"{where}: the labels are text, so they cannot be a regression target.")
+        texts = np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
+        return from_text(texts.tolist(), where)
+    if len(bad := np.flatnonzero(~(np.abs(labels.astype(float)) <= np.finfo(np.float32).max))):
+        raise DataError(
+            f"{where}: the label of sample {bad[0] + 1} is {labels[bad[0]]}. Correct or remove it."
+        )
+    if (task or _task_of(labels, where, pictures)) == "regress":
+        return labels.astype(np.float32)
+    if is_whole(labels):
+        return labels.astype(np.int64)
+    return from_text(labels.astype(str).tolist(), where)
+
+
+def _task_of(labels: Array, where: object, pictures: bool) -> str:
+    """Values that seldom repeat are a quantity; few whole numbers, or a full run, are classes."""
+    values = np.unique(labels).astype(np.float64)
+    count, whole = len(values), is_whole(values)
+    unbroken = whole and values[0] in (0, 1) and values[-1] - values[0] == count - 1
+    seldom_repeat = 2 * count > len(labels)
+    if whole and pictures and (unbroken or count <= FEW or not seldom_repeat):
+        return "classify"
+    if whole and (count <= 2 or (not seldom_repeat and (unbroken or count <= FEW))):
+        return "classify"
+    if (not whole and (seldom_repeat or count > FEW)) or (seldom_repeat and count > FEW):
+        return "regress"
+    raise DataError(
+        f"{where}: the {len(labels):,} labels take {count:,} values from {values[0]:g} to "
+        f"{values[-1]:g}, which could be classes or a quantity. "
+        "Say which with --task classify or --task regress."
+    )
+
+
+def classes_of(labels: Array, where: object) -> Classes | None:
+    """The classes that occur, in natural order; None for a regression target."""
+    if labels.dtype.kind == "f":
+        return None
+    found = np.unique(labels).tolist()
+    if len(found) == 1:
+        raise DataError(
+            f"{where}: every sample has the label {found[0]!r}. "
+            "A classifier needs at least two classes."
+        )
+    if len(found) > MAX_CLASSES:
+        raise LimitError(
+            f"{where}: {len(found):,} classes are past the limit of {MAX_CLASSES:,}. "
+            "If the labels are a quantity, use --task regress."
+        )
+    return tuple(sorted(found, key=natural_key) if labels.dtype.kind == "U" else found)
+
+
+def among(labels: Array, classes: Sequence[int | str], where: object) -> Array:
+    """Test labels, spelt as the known classes are: 7 becomes "7" where other classes are text."""
+    known: dict[int | str, int | str] = {
+        int(name): name for name in classes if re.fullmatch(r"[+-]?[0-9]{1,18}", str(name))
+    }
+    known |= {name: name for name in classes} | {str(name): name for name in classes}
+    found, positions = np.unique(labels, return_inverse=True)
+    if unknown := [label for label in found.tolist() if label not in known]:
+        listed = ", ".join(map(repr, classes[:12])) + (", ..." if len(classes) > 12 else "")
+        raise DataError(
+            f"{where}: the test label {unknown[0]!r} is not among the training classes "
+            f"({listed}). Remove its samples, or train on that class too."
+        )
+    return np.array([known[label] for label in found.tolist()])[positions]

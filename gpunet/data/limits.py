@@ -1,0 +1,28 @@
+"""The largest data gpunet reads. Sizes are checked before the memory is taken."""
+
+from gpunet.errors import LimitError
+
+MAX_BYTES = 8 << 30  # of one array; MNIST's training pictures are 47 MB
+MAX_COLUMNS = 200_000  # of a table; a 256x256 colour picture has 196,608 values
+MAX_LINE = 8 << 20  # characters in one line of a table
+MAX_CLASSES = 65_536
+MAX_LABEL = 200  # characters; NumPy pads every text label to the longest
+
+# Small arrays may be packed as tightly as they like: sorted labels shrink a thousandfold.
+# MNIST's pictures shrink fivefold.
+ALWAYS_UNPACKED = 64 << 20
+MAX_COMPRESSION = 250
+
+
+def check_size(what: object, size: int, stored: int | None = None) -> None:
+    """Refuse an array of `size` bytes, kept in `stored` bytes on disk, if it is past a limit."""
+    if size > MAX_BYTES:
+        raise LimitError(
+            f"{what}: {size:,} bytes of data are past the limit of {MAX_BYTES >> 30} GiB. "
+            "Use a part of it, or get a new copy if the file is damaged."
+        )
+    if stored is not None and size > max(ALWAYS_UNPACKED, MAX_COMPRESSION * stored):
+        raise LimitError(
+            f"{what}: {stored:,} bytes claim to unpack to {size:,}, past the limit of "
+            f"{MAX_COMPRESSION} to 1. If the file is sound, store it uncompressed."
+        )

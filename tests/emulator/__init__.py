@@ -1,0 +1,35 @@
+"""Runs gpunet's CUDA kernels, and the CuPy code around them, on the CPU.
+
+Tests ask for the `gpu` fixture, or for `emulated` to read `machine`'s counts and set its limits.
+"""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+from unittest import mock
+
+from . import cupy
+from .machine import KernelFault, machine
+
+__all__ = ["COMMAND", "KernelFault", "installed", "machine"]
+
+COMMAND = [sys.executable, os.fspath(Path(__file__).with_name("launcher.py"))]
+"""Stands for `gpunet` in a subprocess that is to see the emulated GPU."""
+
+
+@contextlib.contextmanager
+def installed(**limits):
+    """Within this, `import cupy` gives the stand-in and gpunet finds a driver."""
+    machine.reset(**limits)
+    real = sys.modules.get("cupy")
+    sys.modules["cupy"] = cupy
+    try:
+        with mock.patch(
+            "gpunet.backend.devices.driver_version", cupy.cuda.runtime.driverGetVersion
+        ):
+            yield cupy
+    finally:
+        del sys.modules["cupy"]
+        if real:
+            sys.modules["cupy"] = real

@@ -1,0 +1,84 @@
+"""The stand-in's `cupy.cuda`: devices, streams and the runtime's queries."""
+
+from types import SimpleNamespace
+
+from .build import CompileException
+from .machine import DEFAULT_SHARED, OutOfMemoryError, machine
+
+__all__ = ["Device", "compiler", "get_current_stream", "memory", "runtime"]
+
+_selected = [0]
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+def _synchronize():
+    machine.synchronisations += 1
+
+
+class Device:
+    def __init__(self, device=None):
+        self.id = _selected[-1] if device is None else int(device)
+
+    def __enter__(self):
+        _selected.append(_selected[-1])
+        return self.use()
+
+    def __exit__(self, *error):
+        _selected.pop()
+
+    def use(self):
+        if not 0 <= self.id < machine.devices:
+            raise CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+        _selected[-1] = self.id
+        return self
+
+    def synchronize(self):
+        _synchronize()
+
+    @property
+    def attributes(self):
+        return {
+            "MaxSharedMemoryPerBlock": DEFAULT_SHARED,
+            "MaxSharedMemoryPerBlockOptin": machine.shared_memory,
+            "MaxThreadsPerBlock": 1024,
+            "MultiProcessorCount": machine.multiprocessors,
+        }
+
+    @property
+    def compute_capability(self):
+        return machine.compute_capability
+
+    @property
+    def mem_info(self):
+        return machine.memory, machine.memory
+
+
+def get_current_stream():
+    return SimpleNamespace(synchronize=_synchronize)
+
+
+def _properties(device):
+    return {
+        "name": b"CUDA emulator",
+        "major": int(machine.compute_capability[:-1]),
+        "minor": int(machine.compute_capability[-1]),
+        "multiProcessorCount": machine.multiprocessors,
+        "sharedMemPerBlockOptin": machine.shared_memory,
+        "totalGlobalMem": machine.memory,
+    }
+
+
+compiler = SimpleNamespace(CompileException=CompileException)
+memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
+runtime = SimpleNamespace(
+    CUDARuntimeError=CUDARuntimeError,
+    deviceSynchronize=_synchronize,
+    driverGetVersion=lambda: 12090,
+    getDevice=lambda: _selected[-1],
+    getDeviceCount=lambda: machine.devices,
+    getDeviceProperties=_properties,
+    runtimeGetVersion=lambda: 12090,
+)

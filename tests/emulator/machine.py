@@ -1,0 +1,122 @@
+"""The emulated device: its limits, its guarded memory, its launches and what it has counted."""
+
+import ctypes
+import math
+import mmap
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from . import build
+
+PAGE = mmap.PAGESIZE
+POISON = b"\xff"  # NaN as a float, -1 as an int.
+DEFAULT_SHARED = 48 * 1024
+
+
+class KernelFault(RuntimeError):
+    """A launch that a GPU would refuse, or a kernel that did something undefined."""
+
+
+class OutOfMemoryError(MemoryError):
+    """An allocation was larger than the device."""
+
+
+@dataclass
+class Machine:
+    """An H100's limits unless a test changes them, and the work asked of it so far.
+
+    `launches` counts our kernels, which `kernels` lists by name, and array operations.
+    """
+
+    shared_memory: int = 227 * 1024
+    multiprocessors: int = 132
+    memory: int = 8 << 30
+    compute_capability: str = "90"
+    devices: int = 1
+    launches: int = 0
+    transfers: int = 0
+    synchronisations: int = 0
+    kernels: Counter = field(default_factory=Counter)
+
+    def reset(self, **limits):
+        """Zero the counts and set the limits."""
+        self.__init__(**limits)
+
+
+machine = Machine()
+
+
+class Allocation:
+    """Poisoned memory with a guard page on each side, ending within 15 bytes of the second.
+
+    Freed pages go back to a pool, as CuPy's do.
+    """
+
+    pool = defaultdict(list)  # noqa: RUF012
+
+    def __init__(self, size):
+        self.size, self.room = size, (size // PAGE + 2) * PAGE
+        self.spare = self.pool[self.room]
+        self.pages, address = self.mapping = self.spare.pop() if self.spare else self.map()
+        self.start = PAGE + self.room - (size + 15) // 16 * 16
+        ctypes.memset(address + PAGE, POISON[0], self.room)
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (address + self.start, False),
+        }
+
+    def map(self):
+        pages = mmap.mmap(-1, self.room + 2 * PAGE, flags=mmap.MAP_PRIVATE)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+        for guard in (address, address + PAGE + self.room):
+            ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(PAGE), 0)
+        return pages, address
+
+    def margins_intact(self):
+        margins = self.pages[PAGE : self.start] + self.pages[self.start + self.size : -PAGE]
+        return margins == POISON * len(margins)
+
+    def __del__(self):
+        if self.room < 1 << 24:
+            self.spare.append(self.mapping)
+
+
+def allocate(shape, dtype):
+    """A NumPy array in a new Allocation."""
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "biuf":
+        raise ValueError(f"Unsupported dtype {dtype}")
+    size = math.prod(shape if np.iterable(shape) else (shape,)) * dtype.itemsize
+    if size > machine.memory:
+        raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+    return np.asarray(Allocation(int(size))).view(dtype).reshape(shape)
+
+
+def allocation_of(array):
+    """The Allocation that a NumPy array is a view of, or None."""
+    while array is not None and not isinstance(array, Allocation):
+        array = getattr(array, "base", None)
+    return array
+
+
+def launch(source, name, grid, block, shared, slots, arrays):
+    """Run a kernel. `slots` holds 8 bytes for each argument; `arrays` are those it points to."""
+    grid, block = ([max(n, 1) for n in (*sizes, 1, 1)[:3]] for sizes in (grid, block))
+    if math.prod(block) > 1024 or block[2] > 64 or max(grid[1:]) > 65535:
+        raise KernelFault(f"{name}: invalid grid {grid} or block {block}")
+    entry = build.load(source)[f"emulator_entry_{name}"]
+    machine.launches += 1
+    machine.kernels[name] += 1
+    sizes = (ctypes.c_uint * 6)(*grid, *block)
+    seed = machine.launches * 0x9E3779B97F4A7C15 % 2**64
+    limit = machine.shared_memory if shared else DEFAULT_SHARED
+    run = build.scheduler().emulator_launch
+    failure = run(entry, sizes, shared, limit, slots, len(slots) // 8, seed)
+    if failure:
+        raise KernelFault(f"{name}: {failure.decode()}")
+    if not all(allocation_of(array).margins_intact() for array in arrays):
+        raise KernelFault(f"{name}: write outside a buffer")

@@ -1,0 +1,59 @@
+"""Shapes, and where a sliding window goes."""
+
+from dataclasses import dataclass
+
+Shape = tuple[int, ...]
+"""One sample: (features,), (maps, length) or (maps, height, width)."""
+
+Volume = tuple[int, int, int]
+Pair = tuple[int, int]
+
+Table = tuple[tuple[int, ...], ...]
+"""A connection table: for each output map, the input maps that it reads, in rising order."""
+
+
+def volume(shape: Shape) -> Volume:
+    """Any sample's shape as (maps, height, width). A feature is a map of one unit."""
+    if len(shape) == 3:
+        return shape[0], shape[1], shape[2]
+    return shape[0], 1, shape[1] if len(shape) == 2 else 1
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A window that slides over `input` and feeds `maps` output maps. Pairs are (down, across)."""
+
+    input: Volume
+    maps: int
+    size: Pair
+    stride: Pair = (1, 1)
+    before: Pair = (0, 0)
+    """Zeros above and to the left of the input."""
+    after: Pair = (0, 0)
+    table: Table | None = None
+
+    @property
+    def padded(self) -> Pair:
+        _, height, width = self.input
+        return self.before[0] + height + self.after[0], self.before[1] + width + self.after[1]
+
+    @property
+    def output(self) -> Volume:
+        rows, columns = ((self.padded[i] - self.size[i]) // self.stride[i] + 1 for i in (0, 1))
+        return self.maps, rows, columns
+
+    @property
+    def kernels(self) -> int:
+        """How many (output map, input map) pairs are connected."""
+        return sum(map(len, self.table)) if self.table else self.maps * self.input[0]
+
+    @property
+    def links(self) -> list[Pair]:
+        """The (output map, input map) of each kernel, in the order that weights are stored."""
+        table = self.table or (tuple(range(self.input[0])),) * self.maps
+        return [(out, source) for out, sources in enumerate(table) for source in sources]
+
+    @property
+    def covers_input(self) -> bool:
+        """Whether the one window sees exactly the whole input, as a dense layer does."""
+        return self.table is None and self.size == self.input[1:] == self.padded

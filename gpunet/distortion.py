@@ -1,0 +1,116 @@
+"""Random warps of the training pictures: drawn on the host, applied on the device.
+
+A *warp* is (2, terms) numbers. Row 0 says how far down, and row 1 how far to the right, each
+pixel looks for its value: the offset is the row's product with the pixel's terms, which are
+1, its height and its width from the picture's centre, and then, for an elastic warp, the bilinear
+weight of each point of a square grid that spans the picture (row by row). All zeros is no warp.
+Values are interpolated bilinearly, and a position outside the picture is moved to its edge.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpunet.backend.base import Array, Plan
+from gpunet.backend.geometry import Volume
+
+AFFINE_TERMS = 3
+
+
+@dataclass(frozen=True)
+class Distortion:
+    """The ranges that warps are drawn from, uniformly. Lengths are shares of the picture's side."""
+
+    shift: float = 0.07
+    scale: float = 0.1
+    squeeze: float = 0.1
+    """Wider and lower at once, or narrower and taller."""
+    shear: float = 0.2
+    rotate: float = 0.0
+    """In radians."""
+    elastic: float = 0.0
+    """How far each control point moves."""
+    grid: int = 4
+    """Control points per side."""
+
+    @property
+    def terms(self) -> int:
+        return AFFINE_TERMS + (self.grid**2 if self.elastic else 0)
+
+    @property
+    def draws(self) -> int:
+        """How many uniform numbers one warp takes."""
+        return 1 + 2 * self.terms
+
+    def warps(self, uniform: Array, share: float, shape: Volume) -> Array:
+        """(samples, 2, terms) from (samples, draws) numbers in [0, 1); `share` of them warp."""
+        draws = 2 * uniform[:, 1:] - 1
+        sides = np.array(shape[1:])[:, None]
+        scale, squeeze, shear, angle = (
+            draws[:, 2:6] * (self.scale, self.squeeze, self.shear, self.rotate)
+        ).T
+        tall, wide, cos, sin = (
+            1 + scale + squeeze,
+            1 + scale - squeeze,
+            np.cos(angle),
+            np.sin(angle),
+        )
+        warps = np.empty((len(draws), 2, self.terms), np.float32)
+        warps[:, :, :1] = draws[:, :2, None] * self.shift * sides
+        warps[:, 0, 1], warps[:, 0, 2] = tall * cos - 1, tall * sin
+        warps[:, 1, 1], warps[:, 1, 2] = shear - wide * sin, wide * cos - 1
+        points = draws[:, 6:].reshape(len(draws), 2, -1)
+        warps[:, :, AFFINE_TERMS:] = points * self.elastic * sides
+        warps[uniform[:, 0] >= share] = 0
+        return warps
+
+
+def plan_warp(plan: Plan, pictures: Array, warps: Array, shape: Volume) -> Array:
+    """Warp (samples, pixels) pictures of the given shape into (maps, height, width, samples)."""
+    (maps, height, width), samples = shape, len(pictures)
+    area = height * width
+    terms = plan.constant(_terms(height, width, warps.shape[2]))
+    at = plan.matmul(terms, warps.transpose(1, 2, 0))  # (2, area, samples)
+    plan.add(
+        at,
+        plan.constant(np.indices((height, width)).reshape(2, area, 1).repeat(samples, 2)),
+        out=at,
+    )
+    for axis, length in enumerate((height, width)):
+        plan.record(at[axis].clip, 0.0, length - 1.0, out=at[axis])
+    corner = plan.apply("floor", at)
+    down, across = plan.subtract(at, corner, out=at)
+    offset = plan.add(plan.multiply(corner[0], width, out=corner[0]), corner[1], out=corner[0])
+    index = plan.copy(offset, out=plan.zeros(area, samples, dtype=np.intp))
+    starts = np.arange(samples) * maps * area
+    plan.add(index, plan.constant(np.tile(starts, (area, 1)), np.intp), out=index)
+
+    # A neighbour past the edge has no weight, but must exist.
+    pixels = plan.zeros(pictures.size + width + 1)
+    plan.copy(pictures.reshape(-1), out=pixels[: pictures.size])
+    warped = plan.zeros(maps, area, samples)
+    right, below = corner
+    for m, above in enumerate(warped):
+        for row, start in ((above, m * area), (below, m * area + width)):
+            plan.take(pixels[start:], index, out=row)
+            _blend(plan, row, plan.take(pixels[start + 1 :], index, out=right), across)
+        _blend(plan, above, below, down)
+    return warped.reshape(maps, height, width, samples)
+
+
+def _blend(plan: Plan, a: Array, b: Array, share: Array) -> None:
+    """a += share * (b - a), with b as scratch."""
+    plan.add(a, plan.multiply(plan.subtract(b, a, out=b), share, out=b), out=a)
+
+
+def _terms(height: int, width: int, count: int) -> Array:
+    """(pixels, count): every pixel's terms."""
+    rows, columns = np.indices((height, width)).reshape(2, -1)
+    affine = np.stack([np.ones(len(rows)), rows - (height - 1) / 2, columns - (width - 1) / 2], 1)
+    grid = math.isqrt(count - AFFINE_TERMS)
+    down, across = (
+        np.maximum(0, 1 - abs(np.linspace(0, grid - 1, length)[:, None] - np.arange(grid)))
+        for length in (height, width)
+    )
+    return np.hstack([affine, np.kron(down, across)])

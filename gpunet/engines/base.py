@@ -1,0 +1,113 @@
+"""What the model and the training loop ask of an engine.
+
+Engines are told everything and decide nothing: samples arrive checked, and all that is random
+arrives drawn. Calls are made inside `backend.active()`.
+
+*inputs* are (samples, stored values), C-contiguous, uint8 or float32.
+*targets* are class positions, (samples,) int32, or wanted outputs, (samples, outputs) float32.
+Both may be on the host or on the engine's device.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from gpunet.backend.base import Array, Backend
+from gpunet.backend.geometry import Volume
+from gpunet.losses import Loss
+from gpunet.network import Network
+from gpunet.optimizers import Optimizer
+
+
+@dataclass(frozen=True)
+class Feed:
+    """How a stored sample becomes the network's input: warp it, pad it, then scale it.
+
+    A network with a flat input takes the sample in its stored order. Any other gets it in the
+    middle of its input, among stored zeros, with (spare // 2) rows above and columns to the left.
+    """
+
+    shape: Volume
+    scale: float = 1.0
+    offset: float = 0.0
+    """input = scale * stored + offset"""
+
+
+@dataclass(frozen=True)
+class Job:
+    """What stays the same throughout a run, and for all models that train together."""
+
+    feed: Feed
+    loss: Loss
+    optimizer: Optimizer
+    batch_size: int
+    warp_terms: int = 0
+    """0 without distortions."""
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A stretch of one model's training, in host arrays. Only the last batch may be short."""
+
+    samples: Array
+    """(n,) int32: the rows of the data, batch after batch."""
+    coefficients: Array
+    """(batches, k) float32, from `Optimizer.coefficients`."""
+    warps: Array | None = None
+    """(n, 2, warp_terms) float32; see `gpunet.distortion`."""
+
+
+class Trainer(ABC):
+    """Trains several models of one network side by side, each exactly as it would train alone.
+
+    A model's *state* is a host array (1 + optimizer.slots, network.size): its parameters, then
+    the optimizer's slots. A step follows the gradient of the batch's mean loss, and changes the
+    first `network.parameters` columns only.
+    """
+
+    @abstractmethod
+    def set_data(self, inputs: Array, targets: Array) -> None:
+        """What `Steps.samples` counts in. It is set again and again for data that is streamed."""
+
+    @abstractmethod
+    def set_state(self, model: int, state: Array) -> None: ...
+
+    @abstractmethod
+    def state(self, model: int) -> Array:
+        """A copy of the model's state."""
+
+    @abstractmethod
+    def run(self, steps: Sequence[Steps]) -> list[float]:
+        """Take each model's steps, which are equally many, and return its summed sample losses.
+
+        How a run is cut into calls must not change the state that it ends in. A model that
+        diverges gets a loss that is not finite, and does not disturb the others.
+        """
+
+
+class Engine(ABC):
+    """Runs one network on one device."""
+
+    name: ClassVar[str]
+
+    def __init__(self, network: Network, backend: Backend) -> None:
+        self.network = network
+        self.backend = backend
+
+    @abstractmethod
+    def load(self, parameters: Array) -> None:
+        """Take the flat host vector that `outputs` and `gradients` use."""
+
+    @abstractmethod
+    def outputs(self, feed: Feed, inputs: Array) -> Array:
+        """(samples, network.outputs), a new array on the device."""
+
+    @abstractmethod
+    def gradients(
+        self, feed: Feed, loss: Loss, inputs: Array, targets: Array
+    ) -> tuple[float, Array]:
+        """The mean loss, and its gradient by the trainable parameters as a flat host vector."""
+
+    @abstractmethod
+    def trainer(self, job: Job, models: int = 1) -> Trainer: ...

@@ -1,0 +1,110 @@
+"""What every layer knows: its shapes, its counts, and its passes in array code."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gpunet.backend.base import Array, Plan
+from gpunet.backend.geometry import Pair, Shape
+from gpunet.errors import NetworkError
+from gpunet.layers.activations import ACTIVATIONS
+
+
+@dataclass(frozen=True)
+class Site:
+    """A layer's place in a running network."""
+
+    input: Shape
+    parameters: Mapping[str, Array]
+    gradients: Mapping[str, Array]
+    """Where the backward pass writes; empty for fixed parameters."""
+    first: bool
+    """Nothing below needs the gradient by this layer's input."""
+
+
+@dataclass(frozen=True)
+class Layer(ABC):
+    """An immutable description. The parameters belong to the model, and the engine applies
+    the activation."""
+
+    activation: str | None = field(default=None, kw_only=True)
+    name: str | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.activation is not None and self.activation not in ACTIVATIONS:
+            choices = ", ".join(ACTIVATIONS)
+            raise NetworkError(f"Unknown activation {self.activation!r}. Use {choices} or None.")
+
+    @property
+    def learns(self) -> bool:
+        """Whether training changes this layer's parameters."""
+        return True
+
+    @abstractmethod
+    def output_shape(self, shape: Shape) -> Shape: ...
+
+    def parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
+        return {}
+
+    @abstractmethod
+    def connections(self, shape: Shape) -> int:
+        """How many inputs all units have together, a bias counting as one."""
+
+    def initial(self, shape: Shape, random: np.random.Generator) -> dict[str, Any]:
+        """Starting values, broadcast to the parameters' shapes. Those left out start at zero."""
+        return {}
+
+    @abstractmethod
+    def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Any]:
+        """The output, in a buffer of its own, and what the backward pass needs of the input."""
+
+    @abstractmethod
+    def plan_backward(self, plan: Plan, site: Site, saved: Any, dy: Array) -> Array:
+        """Write `site.gradients`, summed over the samples, and return the gradient by the input
+        (None if `site.first`). May overwrite `saved` and `dy`."""
+
+    def plan_curvature(self, plan: Plan, site: Site, saved: Any, hy: Array) -> Array:
+        """The Gauss-Newton diagonal: the backward pass with weights and inputs squared."""
+        squared = {name: plan.square(value) for name, value in site.parameters.items()}
+        return self.plan_backward(plan, replace(site, parameters=squared), plan.square(saved), hy)
+
+    def _uniform(self, random: np.random.Generator, shape: Shape, fan_in: Any) -> Array:
+        """Weights that keep the variance of the signal from layer to layer."""
+        gain = ACTIVATIONS[self.activation].gain if self.activation else 1.0
+        return random.uniform(-1, 1, shape) * np.sqrt(3 * gain / fan_in)
+
+    def _whole(self, setting: str, least: int = 1, per_axis: bool = False) -> None:
+        """Check a setting that is a whole number, and store it in plain Python types."""
+        value = getattr(self, setting)
+        several = per_axis and isinstance(value, tuple | list)
+        numbers = value if several else [value]
+        if not all(isinstance(n, Integral) and int(n) >= least for n in numbers):
+            raise NetworkError(
+                f"{type(self).__name__}: {setting} must be a whole number of at least {least}, "
+                f"not {value!r}."
+            )
+        object.__setattr__(self, setting, tuple(map(int, value)) if several else int(value))
+
+
+def per_axis(value: int | tuple[int, ...], shape: Shape, neutral: int) -> Pair:
+    """A window setting as (down, across). On a 1-D input, down is `neutral`."""
+    axes = len(shape) - 1
+    if not axes:
+        raise NetworkError(
+            f"a window needs (maps, length) or (maps, height, width), but its input is {shape}."
+        )
+    values = value if isinstance(value, tuple) else (value,) * axes
+    if len(values) != axes:
+        raise NetworkError(f"{value} does not suit the {axes}-D maps of its input, {shape}.")
+    return values[0] if axes == 2 else neutral, values[-1]
+
+
+def like(shape: Shape, maps: int, rows: int, columns: int) -> Shape:
+    """(maps, rows, columns), without the rows if `shape` is 1-D."""
+    if rows < 1 or columns < 1:
+        raise NetworkError(f"its window is larger than its input, {shape} with the maps first.")
+    return (maps, rows, columns) if len(shape) == 3 else (maps, columns)

@@ -1,0 +1,53 @@
+"""The fully connected layer."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpunet.backend.base import Array, Plan
+from gpunet.backend.geometry import Shape
+from gpunet.layers.base import Layer, Site
+
+
+@dataclass(frozen=True)
+class Dense(Layer):
+    """y = weight @ x + bias, with the input flattened.
+
+    any shape -> (units,); weight (units, inputs)
+    """
+
+    units: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._whole("units")
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (self.units,)
+
+    def parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
+        return {"weight": (self.units, math.prod(shape)), "bias": (self.units,)}
+
+    def connections(self, shape: Shape) -> int:
+        return self.units * (math.prod(shape) + 1)
+
+    def initial(self, shape: Shape, random: np.random.Generator) -> dict[str, Any]:
+        inputs = math.prod(shape)
+        return {"weight": self._uniform(random, (self.units, inputs), inputs)}
+
+    def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Array]:
+        x = plan.flatten(x)
+        y = plan.matmul(site.parameters["weight"].reshape(self.units, -1), x)
+        plan.add(y, site.parameters["bias"][:, None], out=y)
+        return plan.unflatten(y, (self.units,)), x
+
+    def plan_backward(self, plan: Plan, site: Site, saved: Array, dy: Array) -> Array:
+        dy = plan.flatten(dy)
+        plan.sum(dy, 1, out=site.gradients["bias"])
+        plan.matmul(dy, saved.T, out=site.gradients["weight"].reshape(self.units, -1))
+        if site.first:
+            return None
+        weight = site.parameters["weight"].reshape(self.units, -1)
+        return plan.unflatten(plan.matmul(weight.T, dy), site.input)

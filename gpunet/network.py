@@ -1,0 +1,205 @@
+"""A network: layers in a row, and where their parameters lie in one flat vector."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gpunet.backend.base import Array, to_host
+from gpunet.backend.geometry import Shape
+from gpunet.errors import LimitError, NetworkError
+from gpunet.layers import Layer, Rbf
+
+MAX_PARAMETERS = 100_000_000
+MAX_UNITS = 50_000_000
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A layer with the name and the shapes that it has in one network."""
+
+    name: str
+    layer: Layer
+    input: Shape
+    output: Shape
+
+    @property
+    def parameter_shapes(self) -> dict[str, Shape]:
+        return self.layer.parameter_shapes(self.input)
+
+    @property
+    def parameters(self) -> int:
+        """Trainable parameters; fixed ones do not count."""
+        return sum(map(math.prod, self.parameter_shapes.values())) if self.layer.learns else 0
+
+    @property
+    def weights(self) -> int:
+        """Trainable parameters other than biases."""
+        bias = self.parameter_shapes.get("bias")
+        return self.parameters - (math.prod(bias) if bias else 0)
+
+    @property
+    def connections(self) -> int:
+        return self.layer.connections(self.input)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One named parameter's place in the flat vector, in C order."""
+
+    start: int
+    shape: Shape
+
+    @property
+    def stop(self) -> int:
+        return self.start + math.prod(self.shape)
+
+
+@dataclass(frozen=True, init=False)
+class Network:
+    """An architecture. It allocates nothing, so it can describe networks of any size.
+
+    `input_shape` is (features,), (maps, length) or (maps, height, width).
+    """
+
+    input_shape: Shape
+    stages: tuple[Stage, ...]
+
+    def __init__(self, input_shape: int | Iterable[int], layers: Iterable[Layer]) -> None:
+        shape = tuple(input_shape) if isinstance(input_shape, Iterable) else (input_shape,)
+        if not 1 <= len(shape) <= 3 or not all(isinstance(n, Integral) and n > 0 for n in shape):
+            raise NetworkError(
+                f"The input shape is {shape}, but must be (features,), (maps, length) or "
+                "(maps, height, width)."
+            )
+        object.__setattr__(self, "input_shape", tuple(map(int, shape)))
+        object.__setattr__(self, "stages", _connect(self.input_shape, list(layers)))
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return tuple(stage.layer for stage in self.stages)
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.stages[-1].output
+
+    @property
+    def outputs(self) -> int:
+        return math.prod(self.output_shape)
+
+    @property
+    def gives_distances(self) -> bool:
+        """Whether the smallest output wins, not the largest."""
+        return isinstance(self.stages[-1].layer, Rbf)
+
+    @cached_property
+    def parameters(self) -> int:
+        """Trainable parameters. They come first in the flat vector."""
+        return sum(stage.parameters for stage in self.stages)
+
+    @cached_property
+    def connections(self) -> int:
+        return sum(stage.connections for stage in self.stages)
+
+    @cached_property
+    def units(self) -> int:
+        """The activations of one sample, its input included."""
+        return math.prod(self.input_shape) + sum(math.prod(stage.output) for stage in self.stages)
+
+    @cached_property
+    def slots(self) -> dict[str, Slot]:
+        """{"layer.parameter": its place}, the trainable ones first and otherwise in layer order."""
+        slots, start = {}, 0
+        for stage in sorted(self.stages, key=lambda stage: not stage.layer.learns):
+            for name, shape in stage.parameter_shapes.items():
+                slots[f"{stage.name}.{name}"] = slot = Slot(start, tuple(shape))
+                start = slot.stop
+        return slots
+
+    @cached_property
+    def size(self) -> int:
+        """The length of the flat vector, fixed parameters included."""
+        return max((slot.stop for slot in self.slots.values()), default=0)
+
+    def summary(self) -> list[dict[str, Any]]:
+        """The layer table."""
+        return [
+            {
+                "name": stage.name,
+                "kind": type(stage.layer).__name__,
+                "shape": list(stage.output),
+                "activation": stage.layer.activation,
+                "weights": stage.weights,
+                "parameters": stage.parameters,
+                "connections": stage.connections,
+            }
+            for stage in self.stages
+        ]
+
+    def check_size(self) -> None:
+        """Refuse, before anything is allocated, a network that is too large to run."""
+        for what, count, limit in (
+            ("parameters", self.size, MAX_PARAMETERS),
+            ("units", self.units, MAX_UNITS),
+        ):
+            if count > limit:
+                raise LimitError(
+                    f"The network has {count:,} {what}, and at most {limit:,} can be run. "
+                    "Make its layers or its input smaller."
+                )
+
+    def views(self, vector: Array) -> dict[str, Array]:
+        """The named parts of a flat vector. A gradient is shorter: it lacks the fixed ones."""
+        return {
+            name: vector[slot.start : slot.stop].reshape(slot.shape)
+            for name, slot in self.slots.items()
+            if slot.stop <= len(vector)
+        }
+
+    def initial(self, random: np.random.Generator) -> Array:
+        vector = np.zeros(self.size, np.float32)
+        views = self.views(vector)
+        for stage in self.stages:
+            for name, value in stage.layer.initial(stage.input, random).items():
+                views[f"{stage.name}.{name}"][...] = value
+        return vector
+
+    def pack(self, named: Mapping[str, Array]) -> Array:
+        """The strict inverse of `views`: every name, no other, each finite and in its shape."""
+        for problem, names in (
+            ("Missing", self.slots.keys() - named.keys()),
+            ("Unknown", named.keys() - self.slots.keys()),
+        ):
+            if names:
+                raise NetworkError(f"{problem} parameters: {', '.join(sorted(names))}.")
+        vector = np.empty(self.size, np.float32)
+        for name, view in self.views(vector).items():
+            value = to_host(named[name])
+            if value.shape != view.shape:
+                raise NetworkError(f"{name} has the shape {value.shape}, but needs {view.shape}.")
+            view[...] = value
+            if not np.isfinite(view).all():
+                raise NetworkError(f"{name} holds values that are NaN or infinite.")
+        return vector
+
+
+def _connect(shape: Shape, layers: list[Layer]) -> tuple[Stage, ...]:
+    if not layers:
+        raise NetworkError("A network needs at least one layer.")
+    stages: dict[str, Stage] = {}
+    for number, layer in enumerate(layers, 1):
+        if not isinstance(layer, Layer):
+            raise NetworkError(f"Layer {number} is {layer!r}, not one of gpunet.layers.")
+        name = layer.name or f"{type(layer).__name__}{number}"
+        if name in stages:
+            raise NetworkError(f"Two layers are named {name}. Give each a name of its own.")
+        try:
+            stages[name] = Stage(name, layer, shape, tuple(layer.output_shape(shape)))
+        except NetworkError as error:
+            raise NetworkError(f"Layer {name}: {error}") from None
+        shape = stages[name].output
+    return tuple(stages.values())

@@ -1,0 +1,174 @@
+"""The classic networks, built from the general layers."""
+
+import math
+import re
+import runpy
+import string
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+from gpunet.backend.geometry import Shape
+from gpunet.codes import PRINTABLE
+from gpunet.errors import NetworkError
+from gpunet.layers import Conv, Dense, Local, MaxPool, Rbf, Subsample
+from gpunet.network import Network
+
+C3_TABLE = (
+    *((0, 1, 2), (1, 2, 3), (2, 3, 4), (3, 4, 5), (0, 4, 5), (0, 1, 5)),
+    *((0, 1, 2, 3), (1, 2, 3, 4), (2, 3, 4, 5), (0, 3, 4, 5), (0, 1, 4, 5), (0, 1, 2, 5)),
+    *((0, 1, 3, 4), (1, 2, 4, 5), (0, 2, 3, 5)),
+    (0, 1, 2, 3, 4, 5),
+)
+"""The S2 maps that each of C3's maps reads."""
+
+NAMES = "lenet5, lenet5-modern, linear, local, a name like mlp-300-100, or a Python file"
+MNIST_SHAPE = (1, 28, 28)
+
+Classes = int | Sequence[int] | Sequence[str]
+"""How many classes there are, or the classes themselves."""
+
+
+def lenet5(
+    input_shape: Shape = (1, 32, 32),
+    outputs: Classes = 10,
+    *,
+    code: str | None = None,
+    train_centres: bool = False,
+) -> Network:
+    """LeNet-5 as published by LeCun, Bottou, Bengio and Haffner in 1998.
+
+    Classes that are single printable characters get their bitmaps as centres, and any others an
+    error-correcting code, unless `code` says otherwise.
+    """
+    characters = _characters(outputs)
+    code = code or ("bitmap" if characters else "error-correcting")
+    tanh = "scaled_tanh"
+    front = [
+        Conv(6, 5, activation=tanh, name="C1"),
+        Subsample(2, activation=tanh, name="S2"),
+        Conv(16, 5, table=C3_TABLE, activation=tanh, name="C3"),
+        Subsample(2, activation=tanh, name="S4"),
+    ]
+    back = [
+        Conv(120, Network(input_shape, front).output_shape[1:], activation=tanh, name="C5"),
+        Dense(84, activation=tanh, name="F6"),
+        Rbf(_count(outputs), code, characters, train_centres, name="OUTPUT"),
+    ]
+    return Network(input_shape, front + back)
+
+
+def lenet5_modern(input_shape: Shape = (1, 32, 32), outputs: Classes = 10) -> Network:
+    """LeNet-5 as it is taught today: ReLU, max pooling, a full C3, and logits for a softmax."""
+    front = [
+        Conv(6, 5, activation="relu", name="C1"),
+        MaxPool(2, name="S2"),
+        Conv(16, 5, activation="relu", name="C3"),
+        MaxPool(2, name="S4"),
+    ]
+    back = [
+        Conv(120, Network(input_shape, front).output_shape[1:], activation="relu", name="C5"),
+        Dense(84, activation="relu", name="F6"),
+        Dense(_count(outputs), name="OUTPUT"),
+    ]
+    return Network(input_shape, front + back)
+
+
+def mlp(
+    inputs: int | Shape = 784,
+    hidden: Iterable[int] = (300,),
+    outputs: Classes = 10,
+    *,
+    activation: str | None = "scaled_tanh",
+    output_activation: str | None = None,
+) -> Network:
+    """Fully connected layers H1, H2, ... and OUTPUT."""
+    layers = [Dense(n, activation=activation, name=f"H{i}") for i, n in enumerate(hidden, 1)]
+    last = Dense(_count(outputs), activation=output_activation, name="OUTPUT")
+    return Network(math.prod(inputs) if isinstance(inputs, tuple) else inputs, [*layers, last])
+
+
+def linear(inputs: int | Shape = 784, outputs: Classes = 10) -> Network:
+    return mlp(inputs, (), outputs)
+
+
+def three_layer(inputs: int, hidden: int, outputs: int) -> Network:
+    """The textbook back-propagation network: input, hidden and output layer, with sigmoids."""
+    return mlp(inputs, (hidden,), outputs, activation="sigmoid", output_activation="sigmoid")
+
+
+def teaching(squashed: bool = False) -> Network:
+    """3071-5-4-1 with sigmoids. The output is linear, or a sigmoid too if `squashed`."""
+    last = "sigmoid" if squashed else None
+    return mlp(3071, (5, 4), 1, activation="sigmoid", output_activation=last)
+
+
+def local(input_shape: Shape = MNIST_SHAPE, outputs: Classes = 10) -> Network:
+    """Two layers with windows like a convolution's, but no shared weights."""
+    return Network(
+        input_shape,
+        [
+            Local(4, 5, stride=2, padding="same", activation="scaled_tanh", name="L1"),
+            Local(8, 5, stride=2, padding="same", activation="scaled_tanh", name="L2"),
+            Dense(_count(outputs), name="OUTPUT"),
+        ],
+    )
+
+
+def named(name: str, sample_shape: Shape = MNIST_SHAPE, outputs: Classes = 10) -> Network:
+    """The network that `--network` means, fitted to the data's samples and classes.
+
+    A Python file is run, and must define `network(input_shape, outputs)`.
+    """
+    build: Callable[[Shape, Classes], Network]
+    if name.endswith(".py"):
+        return _from_file(Path(name), sample_shape, _count(outputs))
+    if re.fullmatch(r"mlp(-[0-9]+)+", name):
+        hidden = tuple(map(int, name.split("-")[1:]))
+        return mlp(sample_shape, hidden, outputs)
+    builders = {
+        "lenet5": partial(_framed, lenet5),
+        "lenet5-modern": partial(_framed, lenet5_modern),
+        "linear": linear,
+        "local": local,
+    }
+    if name not in builders:
+        raise NetworkError(f"Unknown network {name!r}. Use {NAMES}.")
+    if len(sample_shape) == 1 and name != "linear":
+        raise NetworkError(f"{name} is for pictures, but the data is plain features. Try mlp-64.")
+    build = builders[name]  # type: ignore[assignment]
+    return build(sample_shape, outputs)
+
+
+def suited(sample_shape: Shape, regression: bool = False) -> str:
+    """The name of a network that suits such data."""
+    if len(sample_shape) == 3 and min(sample_shape[1:]) >= 16:
+        return "lenet5-modern" if regression else "lenet5"
+    return "mlp-300" if math.prod(sample_shape) >= 32 else "mlp-64"
+
+
+def _framed(build: Callable[[Shape, Classes], Network], shape: Shape, outputs: Classes) -> Network:
+    """LeNet looks at a picture in a margin, so that its edges can reach a window's middle."""
+    return build((shape[0], *(max(side + 4, 16) for side in shape[1:])), outputs)
+
+
+def _from_file(path: Path, sample_shape: Shape, outputs: int) -> Network:
+    build = runpy.run_path(str(path)).get("network")
+    network = build(sample_shape, outputs) if callable(build) else None
+    if not isinstance(network, Network):
+        raise NetworkError(
+            f"{path} must define network(input_shape, outputs), returning a gpunet.Network."
+        )
+    return network
+
+
+def _count(outputs: Classes) -> int:
+    return len(outputs) if isinstance(outputs, Iterable) else outputs
+
+
+def _characters(outputs: Classes) -> str | None:
+    """The classes as one string, if each is a printable character."""
+    if not isinstance(outputs, Iterable):
+        return string.digits[:outputs] if outputs <= 10 else PRINTABLE if outputs == 95 else None
+    names = [str(name) for name in outputs]
+    return "".join(names) if all(len(name) == 1 and name in PRINTABLE for name in names) else None

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gpunet.data.reading import Part
-from gpunet.data.samples import Classes, Samples
+from gpunet.data.samples import Array, Classes, Samples
 from gpunet.errors import DataError
 
 NAME = re.compile(r"emnist[-_](byclass|bymerge|balanced|letters|digits|mnist)[-_.]", re.IGNORECASE)
@@ -24,8 +24,16 @@ CLASSES: dict[str, Classes] = {
 }
 
 
+def turn(inputs: Array, path: Path) -> None:
+    """If the file is named as one of EMNIST's, transpose its pictures or rows in place."""
+    if NAME.match(path.name) and inputs[0].size == 28 * 28:
+        for start in range(0, len(inputs), 1024):
+            block = inputs[start : start + 1024].reshape(-1, 28, 28)
+            block[:] = block.transpose(0, 2, 1).copy()
+
+
 def upright(part: Part, path: Path) -> Part:
-    """If the file is named as one of EMNIST's, transpose its pictures in place and name them."""
+    """If the file is named as one of EMNIST's, turn its pictures and name their classes."""
     match = NAME.match(path.name)
     pictures, labels = part.samples.inputs, part.samples.labels
     if not match or pictures.shape[1:] != (28, 28) or labels.dtype.kind != "i":
@@ -37,9 +45,7 @@ def upright(part: Part, path: Path) -> Part:
             f"{path}: EMNIST {split} has labels {first} to {first + len(classes) - 1}, but these "
             f"run from {labels.min()} to {labels.max()}. If it is other data, rename the files."
         )
-    for start in range(0, len(pictures), 1024):
-        block = pictures[start : start + 1024]
-        block[:] = block.transpose(0, 2, 1).copy()
+    turn(pictures, path)
     samples = Samples(pictures, np.array(classes)[labels - first])
     note = f"{path.name} is EMNIST {split}: its pictures are turned upright."
     return replace(part, samples=samples, classes=classes, notes=(*part.notes, note))

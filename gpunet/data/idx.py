@@ -78,19 +78,22 @@ def identify(path: Path) -> tuple[str, Half, str]:
     return (match["prefix"] or "").rstrip("-_."), half, match["kind"]
 
 
+def _home(path: Path) -> Path:
+    """The folder of a file's set. Some unpackers put each file in a folder of its own name."""
+    return path.parent.parent if NAME.fullmatch(path.parent.name) else path.parent
+
+
 def read(source: Path, half: Half, request: Request) -> Part | None:
     """One half of the set in a folder, or of the set that one file belongs to."""
     if source.is_dir():
         files = files_in(source)
-        if len({identify(path)[0] for path in files}) > 1 or len(set(map(identify, files))) < len(
-            {path.parent for path in files}
-        ):
+        if len({(identify(path)[0], _home(path)) for path in files}) > 1:
             raise DataError(
                 f"{source} holds several IDX data sets. Name one file of the set you want, "
                 f"such as {files[0]}."
             )
     else:
-        files = [source, *files_in(source.parent)]
+        files = [source, *files_in(_home(source))]
     prefix = identify(files[0])[0]
     images, labels = (
         next((path for path in files if identify(path) == (prefix, half, kind)), None)

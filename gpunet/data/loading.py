@@ -7,15 +7,22 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from gpunet.data import idx
+from gpunet.data import idx, named, npz, tables
 from gpunet.data.labels import among, classes_of
 from gpunet.data.reading import Half, Part, Prepare, Report, Request
-from gpunet.data.samples import Classes, Dataset, Samples, hold_out
+from gpunet.data.samples import Array, Classes, Dataset, Samples, hold_out
 from gpunet.errors import DataError, GpunetError, LimitError, SettingError
 
 Source = str | os.PathLike[str]
 SAMPLE = Path(__file__).with_name("sample")
+NAMES = ("sample", *named.SETS)
 TEST_SHARE = 0.2
+NOT_TABLES = {
+    **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet"), "Save it as CSV"),
+    **dict.fromkeys((".zip", ".gz", ".tgz", ".tar", ".bz2", ".xz", ".7z"), "Unpack it first"),
+    **dict.fromkeys((".npy", ".pkl", ".pt"), "Save it with numpy.savez(path, x=inputs, y=labels)"),
+    **dict.fromkeys((".png", ".jpg", ".jpeg"), "Put pictures in one folder for each class"),
+}
 
 
 def load(
@@ -101,6 +108,22 @@ def load_test(
     return Samples(part.samples.inputs, among(part.samples.labels, classes, source))
 
 
+def load_rows(
+    path: Source,
+    *,
+    features: int,
+    label: str | int | None = None,
+    columns: Sequence[str] | None = None,
+) -> Array:
+    """The rows of a table as (N, features): uint8 where the values allow, or else float32.
+
+    A label column and an id column are left out. Where the table has a header, `columns` picks
+    the features by name, in any order.
+    """
+    with _file_errors(path):
+        return tables.read_rows(_table(_existing(path)), features, label, columns)
+
+
 def _request(
     label: str | int | None,
     task: str | None,
@@ -126,8 +149,36 @@ def _either(source: Source, request: Request) -> Part:
 def _read(source: Source, half: Half, request: Request) -> Part | None:
     """One half of a source, or None if it has only the other. Unsplit data is "train"."""
     with _file_errors(source):
-        path = SAMPLE if source == "sample" else Path(source).expanduser()
-        return idx.read(path, half, request)
+        if isinstance(source, str) and source in named.SETS:
+            return named.read(source, half, request)
+        path = SAMPLE if source == "sample" else _existing(source)
+        if idx.files_in(path) if path.is_dir() else idx.NAME.fullmatch(path.name):
+            return idx.read(path, half, request)
+        if path.is_dir():
+            from gpunet.data import folders  # imports Pillow
+
+            return folders.read(path, half, request)
+        if path.suffix.lower() == ".npz":
+            return npz.read(path, half, request)
+        return tables.read(_table(path), half, request)
+
+
+def _existing(source: Source) -> Path:
+    path = Path(source).expanduser()
+    if source == "" or not path.exists():
+        raise DataError(
+            f"{str(source)!r} is no file, folder or data set. "
+            f"Give a path, or one of {', '.join(NAMES)}."
+        )
+    if not (path.is_file() or path.is_dir()):
+        raise DataError(f"{path} is a pipe or a device. Save the data in a file first.")
+    return path
+
+
+def _table(path: Path) -> Path:
+    if advice := NOT_TABLES.get(path.suffix.lower()):
+        raise DataError(f"{path} is not a text table. {advice}.")
+    return path
 
 
 @contextmanager
@@ -161,7 +212,7 @@ def _conform(
 
 
 def _shadowed(source: Source) -> list[str]:
-    if source == "sample" and Path(source).exists():
+    if source in NAMES and Path(source).exists():
         return [f"{source} is the built-in data set. For the path of that name, write ./{source}."]
     return []
 

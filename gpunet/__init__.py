@@ -1,0 +1,54 @@
+"""LeNet-5 and the classic neural networks, on hand-written CUDA kernels or NumPy."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpunet import codes, data, errors, layers, losses, networks, ops, optimizers
+    from gpunet.distortion import Distortion
+    from gpunet.ensemble import Ensemble
+    from gpunet.gradient_check import check_gradients
+    from gpunet.model import Model, load
+    from gpunet.network import Network
+    from gpunet.recipes import Recipe
+
+__all__ = [
+    "Distortion",
+    "Ensemble",
+    "Model",
+    "Network",
+    "Recipe",
+    "check_gradients",
+    "codes",
+    "data",
+    "errors",
+    "layers",
+    "load",
+    "losses",
+    "networks",
+    "ops",
+    "optimizers",
+]
+
+_HOMES = {
+    "Distortion": "distortion",
+    "Ensemble": "ensemble",
+    "Model": "model",
+    "Network": "network",
+    "Recipe": "recipes",
+    "check_gradients": "gradient_check",
+    "load": "model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `gpunet --help` does not wait for NumPy."""
+    if name in _HOMES:
+        return getattr(import_module(f"gpunet.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"gpunet.{name}")
+    raise AttributeError(f"module 'gpunet' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

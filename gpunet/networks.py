@@ -4,14 +4,14 @@ import math
 import re
 import runpy
 import string
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
-from gpunet.backend.geometry import Shape
+from gpunet.backend.geometry import Shape, framed
 from gpunet.codes import PRINTABLE
 from gpunet.errors import NetworkError
-from gpunet.layers import Conv, Dense, Local, MaxPool, Rbf, Subsample
+from gpunet.layers import Conv, Custom, Dense, Local, MaxPool, Rbf, Subsample
 from gpunet.network import Network
 
 C3_TABLE = (
@@ -120,24 +120,17 @@ def named(name: str, sample_shape: Shape = MNIST_SHAPE, outputs: Classes = 10) -
 
     A Python file is run, and must define `network(input_shape, outputs)`.
     """
-    build: Callable[[Shape, Classes], Network]
     if name.endswith(".py"):
         return _from_file(Path(name), sample_shape, _count(outputs))
-    if re.fullmatch(r"mlp(-[0-9]+)+", name):
-        hidden = tuple(map(int, name.split("-")[1:]))
-        return mlp(sample_shape, hidden, outputs)
-    builders = {
-        "lenet5": partial(_framed, lenet5),
-        "lenet5-modern": partial(_framed, lenet5_modern),
-        "linear": linear,
-        "local": local,
-    }
-    if name not in builders:
+    if re.fullmatch(r"linear|mlp(-[0-9]+)+", name):
+        return mlp(sample_shape, map(int, name.split("-")[1:]), outputs)
+    if name not in ("lenet5", "lenet5-modern", "local"):
         raise NetworkError(f"Unknown network {name!r}. Use {NAMES}.")
-    if len(sample_shape) == 1 and name != "linear":
+    if len(sample_shape) == 1:
         raise NetworkError(f"{name} is for pictures, but the data is plain features. Try mlp-64.")
-    build = builders[name]  # type: ignore[assignment]
-    return build(sample_shape, outputs)
+    if name == "local":
+        return local(sample_shape, outputs)
+    return (lenet5 if name == "lenet5" else lenet5_modern)(framed(sample_shape), outputs)
 
 
 def suited(sample_shape: Shape, regression: bool = False) -> str:
@@ -147,13 +140,20 @@ def suited(sample_shape: Shape, regression: bool = False) -> str:
     return "mlp-300" if math.prod(sample_shape) >= 32 else "mlp-64"
 
 
-def _framed(build: Callable[[Shape, Classes], Network], shape: Shape, outputs: Classes) -> Network:
-    """LeNet looks at a picture in a margin, so that its edges can reach a window's middle."""
-    return build((shape[0], *(max(side + 4, 16) for side in shape[1:])), outputs)
+def custom_layers(path: Path) -> list[type[Custom]]:
+    """Run a Python file, and return the custom layers that it defines or imports."""
+    classes = (value for value in _run(path).values() if isinstance(value, type))
+    return [kind for kind in classes if issubclass(kind, Custom)]
+
+
+def _run(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise NetworkError(f"There is no Python file {path}.")
+    return runpy.run_path(str(path))
 
 
 def _from_file(path: Path, sample_shape: Shape, outputs: int) -> Network:
-    build = runpy.run_path(str(path)).get("network")
+    build = _run(path).get("network")
     network = build(sample_shape, outputs) if callable(build) else None
     if not isinstance(network, Network):
         raise NetworkError(

@@ -8,6 +8,7 @@ Inside a plan, activations are laid out as (height, maps, width, samples). With 
 innermost every inner loop is long, and a band of rows is one contiguous matrix.
 """
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -25,6 +26,10 @@ Array: TypeAlias = Any
 
 def on_gpu(array: object) -> bool:
     return type(array).__module__.partition(".")[0] == "cupy"
+
+
+def array_module(array: Array) -> Any:
+    return sys.modules["cupy"] if on_gpu(array) else np
 
 
 def to_host(array: Array) -> Array:

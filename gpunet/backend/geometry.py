@@ -57,3 +57,8 @@ class Geometry:
     def covers_input(self) -> bool:
         """Whether the one window sees exactly the whole input, as a dense layer does."""
         return self.table is None and self.size == self.input[1:] == self.padded
+
+
+def framed(shape: Shape) -> Shape:
+    """A picture in LeNet's margin, which lets its edges reach the middle of a window."""
+    return shape[0], *(max(side + 4, 16) for side in shape[1:])

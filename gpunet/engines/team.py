@@ -7,6 +7,9 @@ import numpy as np
 
 Meet = Callable[[], object]
 
+_UFUNC_BUFFER = 256
+"""NumPy copies strided operands into a buffer to get longer loops. From here up that is a loss."""
+
 
 def together(workers: int, work: Callable[[int, Meet], None]) -> None:
     """Call work(worker, meet) on `workers` threads; meet() returns once all have called it.
@@ -19,6 +22,7 @@ def together(workers: int, work: Callable[[int, Meet], None]) -> None:
     def guarded(worker: int) -> None:
         try:
             with np.errstate(all="ignore"):  # divergence is reported once, from the loss
+                np.setbufsize(_UFUNC_BUFFER)  # until the end of this block
                 work(worker, barrier.wait if workers > 1 else int)
         except BrokenBarrierError:
             pass

@@ -1,0 +1,79 @@
+"""gpunet eval"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from . import options
+from .output import error_text, note, print_json, print_table, say
+
+_WIDEST_MATRIX = 30
+
+
+@click.command("eval")
+@options.model
+@options.others
+@options.data
+@options.label
+@options.input_range
+@options.reject_below
+@options.layers
+@options.device
+@options.engine
+@options.as_json
+def command(
+    model_file: Path,
+    others: tuple[Path, ...],
+    data: str,
+    label: str | None,
+    input_range: tuple[float, float] | None,
+    reject_below: float,
+    layers: Path | None,
+    device: str,
+    engine: str,
+    as_json: bool,
+) -> None:
+    """Score a model on test data: error, confusion and rejection."""
+    from gpunet import sources
+
+    model, predictor = options.open_models([model_file, *others], layers, device, engine)
+    test = sources.for_testing(data, model.record, label=label, report=note)
+    result = predictor.evaluate(
+        test.inputs, test.labels, input_range=input_range, reject_below=reject_below
+    )
+    if as_json:
+        return print_json(result)
+    classes = model.classes is not None
+    say(f"Test error: {error_text(result['test_error'], classes)} on {result['samples']:,} samples")
+    if classes:
+        _print_confusion(result["classes"], result["confusion"])
+        _print_rejection(result, reject_below)
+    else:
+        say(f"Mean absolute error: {result['mean_absolute_error']:.4g}")
+
+
+def _print_confusion(classes: list[Any], confusion: list[list[int]]) -> None:
+    say()
+    if len(classes) <= _WIDEST_MATRIX:
+        rows = ([name, *counts] for name, counts in zip(classes, confusion, strict=True))
+        return print_table(["true \\ answer", *classes], rows)
+    mistakes = [
+        (classes[true], classes[answer], count)
+        for true, counts in enumerate(confusion)
+        for answer, count in enumerate(counts)
+        if count and true != answer
+    ]
+    say("The commonest mistakes (--json has the whole matrix):")
+    print_table(["true", "answer", "count"], sorted(mistakes, key=lambda m: -m[2])[:20], left=2)
+
+
+def _print_rejection(result: dict[str, Any], threshold: float) -> None:
+    say()
+    rows = ([f"{row['rejected']:.1%}", f"{row['error']:.2%}"] for row in result["rejection"])
+    print_table(["least sure rejected", "error of the rest"], rows, left=0)
+    rest = result["accepted_error"]
+    say(
+        f"Below a confidence of {threshold:g}: {result['rejected']:.2%} rejected"
+        + ("" if rest is None else f", {rest:.2%} error of the rest")
+    )

@@ -1,0 +1,45 @@
+"""The command group, and how failures end."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from gpunet.errors import GpunetError
+
+from .output import inert
+
+COMMANDS = (
+    *("train", "eval", "predict", "read", "summary", "plot", "export"),
+    *("sweep", "reproduce", "check", "bench"),
+)
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f".{cmd_name}", __package__).command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except GpunetError as error:
+            raise click.ClickException(inert(error)) from error
+        except MemoryError as error:
+            raise click.ClickException(
+                "Out of memory. Lower --batch-size, or use a smaller network or less data."
+            ) from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="gpunet")
+def main() -> None:
+    """LeNet-5 and the classic neural networks, on a GPU or on NumPy.
+
+    Start with: gpunet train
+    """

@@ -1,0 +1,106 @@
+"""Options that several commands share, and opening the models that they name."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from .output import note
+
+if TYPE_CHECKING:
+    from gpunet.ensemble import Ensemble
+    from gpunet.layers import Custom
+    from gpunet.model import Model
+
+F = TypeVar("F", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+device = click.option(
+    "--device", default="auto", show_default=True, help="auto, cpu, gpu or gpu:N."
+)
+engine = click.option(
+    "--engine",
+    type=click.Choice(["auto", "array", "fused"]),
+    default="auto",
+    show_default=True,
+    help="array runs any network; fused is the GPU's whole-step kernels.",
+)
+label = click.option("--label", help="A table's label column: a name, a number, first or last.")
+data = click.option(
+    "--data",
+    default="sample",
+    show_default=True,
+    help="sample, mnist, fashion-mnist, kmnist, or a path: IDX files, .npz, class folders, a table.",
+)
+test_data = click.option(
+    "--test-data", help="A separate test set. Default: the data's own, or a fifth held out."
+)
+task = click.option(
+    "--task",
+    type=click.Choice(["classify", "regress"]),
+    help="For numeric labels that could be either.",
+)
+prepare = click.option(
+    "--prepare",
+    type=click.Choice(["auto", "strokes", "plain"]),
+    default="auto",
+    show_default=True,
+    help="Clean pictures up as pen strokes, or only resize them.",
+)
+input_range = click.option(
+    "--input-range",
+    type=(float, float),
+    metavar="LOW HIGH",
+    help="What the values span, where that is not the training data's range.",
+)
+reject_below = click.option(
+    "--reject-below",
+    type=click.FloatRange(0, 1),
+    default=0.5,
+    show_default=True,
+    help="Reject answers with a lower confidence.",
+)
+layers = click.option(
+    "--layers", type=PATH, help="A Python file to run for the model's custom layers."
+)
+model = click.argument("model_file", metavar="MODEL", type=PATH)
+others = click.option(
+    "--with", "others", type=PATH, multiple=True, help="Another model, for an ensemble. Repeatable."
+)
+
+
+def custom_layers(file: Path | None) -> "list[type[Custom]]":
+    from gpunet.networks import custom_layers
+
+    return custom_layers(file) if file else []
+
+
+def open_model(
+    file: Path, layers: Path | None, device: str = "cpu", engine: str = "auto"
+) -> "Model":
+    from gpunet.model import load
+
+    return load(file, device=device, engine=engine, layers=custom_layers(layers))
+
+
+def open_models(
+    files: Sequence[Path], layers: Path | None, device: str, engine: str
+) -> "tuple[Model, Model | Ensemble]":
+    """The first model, which says how to read the data, and what answers: it, or the ensemble."""
+    from gpunet.ensemble import Ensemble
+
+    models = [open_model(file, layers, device, engine) for file in files]
+    note(f"Device: {models[0].engines.note}")
+    return models[0], Ensemble(models) if len(models) > 1 else models[0]

@@ -1,0 +1,47 @@
+"""gpunet summary"""
+
+from pathlib import Path
+
+import click
+
+from . import options
+from .output import print_json, print_table
+
+
+@click.command("summary")
+@click.argument("name", metavar="NAME_OR_FILE", default="lenet5")
+@options.layers
+@options.as_json
+def command(name: str, layers: Path | None, as_json: bool) -> None:
+    """Print the layers of a network, sized for MNIST, or of a saved model."""
+    from gpunet import model_file, networks
+
+    path = Path(name)
+    if path.suffix != ".py" and (path.is_file() or path.suffix):
+        network = model_file.read(path, options.custom_layers(layers)).network
+    else:
+        network = networks.named(name)
+    table = network.summary()
+    if as_json:
+        totals = {"parameters": network.parameters, "connections": network.connections}
+        return print_json({"input": network.input_shape, "layers": table, **totals})
+    rows = [
+        [
+            row["name"],
+            row["kind"],
+            row["activation"] or "",
+            " x ".join(map(str, row["shape"])),
+            f"{row['parameters']:,}",
+            f"{row['connections']:,}",
+        ]
+        for row in table
+    ]
+    print_table(
+        ["layer", "kind", "activation", "output", "parameters", "connections"],
+        [
+            ["input", "", "", " x ".join(map(str, network.input_shape)), "", ""],
+            *rows,
+            ["total", "", "", "", f"{network.parameters:,}", f"{network.connections:,}"],
+        ],
+        left=4,
+    )

@@ -1,0 +1,172 @@
+"""gpunet train"""
+
+import shlex
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpunet.errors import DivergenceError, ModelFileError
+
+from . import options
+from .output import error_text, note, print_json, say
+from .progress import Reporter, bar
+
+if TYPE_CHECKING:
+    from gpunet.destination import Destination
+
+
+@click.command("train")
+@click.option(
+    "--network",
+    help="lenet5, lenet5-modern, linear, local, a name like mlp-300-100, or a Python file. "
+    "Default: lenet5 for pictures, and an MLP for anything else.",
+)
+@options.data
+@options.test_data
+@options.label
+@options.task
+@options.prepare
+@options.input_range
+@click.option("--from", "start", type=options.PATH, help="A model to fine-tune.")
+@options.layers
+@click.option("--recipe", help="fast (the default), best, paper, backprop or fine-tune.")
+@click.option("--epochs", type=int, help="Default: it follows the size of the data.")
+@click.option("--batch-size", type=int, help="Samples per step.")
+@click.option("--lr", type=float, help="The learning rate at its peak.")
+@click.option("--distort", type=float, help="The share of the samples to distort, from 0 to 1.")
+@click.option("--loss", help="distance, map, cross-entropy or squared-error.")
+@click.option("--optimizer", help="adam, momentum or sgd.")
+@click.option("--schedule", help="one-cycle, constant or paper.")
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@options.device
+@options.engine
+@click.option("--out", type=options.PATH, help="The model's file. Default: a new one, here.")
+@click.option("--resume", is_flag=True, help="Continue the interrupted run of this command.")
+@options.as_json
+def command(
+    network: str | None,
+    data: str,
+    test_data: str | None,
+    label: str | None,
+    task: str | None,
+    prepare: str,
+    input_range: tuple[float, float] | None,
+    start: Path | None,
+    layers: Path | None,
+    recipe: str | None,
+    seed: int,
+    device: str,
+    engine: str,
+    out: Path | None,
+    resume: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Train a network, test it and save the model."""
+    from gpunet import model_file, sources
+    from gpunet.destination import claim
+    from gpunet.model import Model
+
+    if start and network:
+        raise click.UsageError("--from brings its own network. Leave out --network.")
+    record = model_file.read(start, options.custom_layers(layers)) if start else None
+    material = sources.for_training(
+        data,
+        test=test_data,
+        label=label,
+        task=task,
+        seed=seed,
+        preparation=prepare,
+        like=record,
+        report=note,
+    )
+    train, test = material.dataset.train, material.dataset.test
+    note(f"Data: {data}, {len(train):,} samples to train on and {len(test):,} to test")
+    for line in material.dataset.notes:
+        note(line)
+    name = f"{start.stem}-tuned" if start else network or material.suited_network
+    record = record or material.untrained(name, seed)
+    chosen = "" if start or network else ", chosen to suit the data"
+    note(f"Network: {start or name}, {record.network.parameters:,} parameters{chosen}")
+    model = Model(record, device=device, engine=engine, seed=seed, scaling=material.scaling)
+    note(f"Device: {model.engines.note}")
+
+    classes = model.classes is not None
+    with (
+        claim(out, Path(name).name.removesuffix(".py"), resume) as destination,
+        _resumable(destination),
+    ):
+        if not resume and (earlier := destination.set_aside()):
+            note(f"Starting afresh. The checkpoint of an unfinished run is now {earlier}.")
+        with bar() as show:
+            model.fit(
+                train.inputs,
+                train.labels,
+                recipe=recipe or ("fine-tune" if start else "fast"),
+                input_range=input_range,
+                held_out=(test.inputs, test.labels),
+                checkpoint=destination.checkpoint,
+                resume=resume,
+                progress=(reporter := Reporter(show, classes)),
+                **settings,
+            )
+        model.save(destination.model)
+        destination.checkpoint.unlink()
+
+    first, last = reporter.seen[0], reporter.seen[-1]
+    speed = (last.done - first.done) / last.seconds if last.seconds else 0.0
+    error = model.history[-1]["held_out_error"]
+    if as_json:
+        return print_json(
+            {
+                "device": model.device,
+                "engine": last.engine,
+                "network": name,
+                "epochs": last.recipe.epochs,
+                "train_seconds": last.seconds,
+                "samples_per_second": speed,
+                "test_error": error,
+                "model_file": str(destination.model),
+            }
+        )
+    say(f"Trained in {last.seconds:.1f} s on {model.device}, at {speed:,.0f} samples/s")
+    say(f"Test error: {error_text(error, classes)}")
+    say(f"Saved {destination.model}")
+
+
+@contextmanager
+def _resumable(destination: "Destination") -> Iterator[None]:
+    """End an interrupted run with the command that continues it."""
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        signal.signal(number, signal.SIG_IGN)  # a second Ctrl-C must not cut the checkpoint short
+        raise SystemExit(128 + number)
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    except DivergenceError:
+        destination.checkpoint.unlink(missing_ok=True)
+        raise
+    except (SystemExit, ModelFileError) as failure:
+        writing = isinstance(failure, SystemExit) or str(failure).startswith("Cannot write")
+        if writing and destination.checkpoint.exists():
+            arguments = [each for each in sys.argv[1:] if each != "--resume"]
+            note(f"Stopped. To continue: {shlex.join([_program(), *arguments, '--resume'])}")
+        raise
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _program() -> str:
+    """How to call gpunet again: by its name if that finds this one, and otherwise by its path."""
+    from shutil import which
+
+    return "gpunet" if which("gpunet") == sys.argv[0] or sys.argv[0] == "-c" else sys.argv[0]

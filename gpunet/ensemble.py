@@ -1,0 +1,61 @@
+"""Several models that answer as one."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gpunet.backend.base import Array, to_host
+from gpunet.errors import SettingError
+from gpunet.model import Model
+from gpunet.predictor import Predictor, beside
+from gpunet.scaling import Range
+
+
+class Ensemble(Predictor):
+    """The mean of its models' probabilities or, for regression, of their values."""
+
+    def __init__(self, models: Iterable[Model]) -> None:
+        self.models = tuple(models)
+        if not self.models:
+            raise SettingError("An ensemble needs at least one model.")
+        for number, model in enumerate(self.models[1:], 2):
+            for what, theirs in _terms(model).items():
+                if theirs != _terms(self.models[0])[what]:
+                    raise SettingError(
+                        f"Models 1 and {number} differ in their {what}, so they make no ensemble."
+                    )
+
+    @property
+    def classes(self) -> tuple[Any, ...] | None:
+        return self.models[0].classes
+
+    def predict(self, samples: Any, *, input_range: Range | None = None) -> Array:
+        if self.classes is not None:
+            return self.classify(samples, input_range=input_range).labels
+        values = (to_host(model.predict(samples, input_range=input_range)) for model in self.models)
+        return beside(samples, np.mean(list(values), 0))
+
+    def probabilities(self, samples: Any, *, input_range: Range | None = None) -> Array:
+        """(samples, classes)"""
+        parts = [probabilities for probabilities, _ in self.judge(samples, input_range)]
+        return beside(samples, np.concatenate(parts))
+
+    def judge(self, samples: Any, input_range: Range | None) -> Iterator[tuple[Array, Array]]:
+        for verdicts in zip(
+            *(model.judge(samples, input_range) for model in self.models), strict=True
+        ):
+            probabilities, confidence = np.mean(verdicts, 0)
+            yield probabilities, confidence
+
+
+def _terms(model: Model) -> dict[str, Any]:
+    """What the models of an ensemble must agree on."""
+    record = model.record
+    return {
+        "classes": model.classes,
+        "outputs": model.network.outputs,
+        "sample shape": record.scaling and record.scaling.shape,
+        "picture preparation": record.preparation,
+        "columns": record.columns,
+    }

@@ -1,0 +1,89 @@
+"""Running a model forward: from the user's samples to outputs, probabilities and verdicts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpunet import scaling, targets
+from gpunet.backend.base import Array, to_host
+from gpunet.engines.base import Feed
+from gpunet.engines.choice import Engines
+from gpunet.errors import SettingError
+from gpunet.losses import Loss
+from gpunet.recipes import usual_loss
+from gpunet.record import Record
+from gpunet.samples import arrange, chunks, numeric
+from gpunet.scaling import Range, Scaling
+from gpunet.targets import Classes, Targets
+
+
+@dataclass(frozen=True)
+class Intake:
+    """Samples that have been checked, and are converted a chunk at a time."""
+
+    samples: Array
+    scaling: Scaling
+    stated: Range | None
+
+    @classmethod
+    def of(
+        cls, record: Record, samples: Any, kind: str, stated: Range | None, training: bool = False
+    ) -> "Intake":
+        samples = numeric(samples)
+        own = record.scaling or scaling.infer(
+            samples, record.network.input_shape, kind, stated, training
+        )
+        samples = arrange(samples, own.shape)
+        own.check(samples, stated)
+        return cls(samples, own, stated)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @property
+    def feed(self) -> Feed:
+        return self.scaling.feed
+
+    def stored(self, part: slice = slice(None)) -> Array:
+        return self.scaling.store(self.samples[part], self.stated)
+
+    def __iter__(self) -> Iterator[tuple[slice, Array]]:
+        return ((part, self.stored(part)) for part in chunks(self.samples))
+
+
+def outputs(
+    record: Record, engines: Engines, intake: Intake
+) -> Iterator[tuple[slice, Array, Array]]:
+    """For each chunk: where it lies, its stored samples, and its outputs on the host."""
+    engine = engines.pick(len(intake))
+    for part, stored in intake:
+        with engines.backend.active():
+            engine.load(record.vector)
+            y = to_host(engine.outputs(intake.feed, stored))
+        yield part, stored, y
+
+
+def targets_of(record: Record) -> Targets:
+    return record.targets or targets.presumed(record.network)
+
+
+def classes_of(record: Record) -> Classes:
+    classes = targets_of(record)
+    if not isinstance(classes, Classes):
+        raise SettingError("This model predicts quantities, not classes. Use predict.")
+    return classes
+
+
+def loss_of(record: Record) -> Loss:
+    return record.loss or usual_loss(record.network, isinstance(targets_of(record), Classes))
+
+
+def softmax(scores: Array) -> Array:
+    shares = np.exp(scores - scores.max(1, keepdims=True))
+    return shares / shares.sum(1, keepdims=True)
+
+
+def winners(record: Record, y: Array) -> Array:
+    return y.argmin(1) if record.network.gives_distances else y.argmax(1)

@@ -1,0 +1,220 @@
+"""The model: a network with its parameters, its input scaling and its class names."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from threading import RLock
+from typing import Any
+
+import numpy as np
+
+from gpunet import fitting, inference, model_file, targets, wide
+from gpunet.backend.base import Array, to_host
+from gpunet.engines.choice import Engines
+from gpunet.errors import NetworkError, SettingError
+from gpunet.fitting import Progress
+from gpunet.inference import Intake
+from gpunet.layers import Custom
+from gpunet.losses import Loss
+from gpunet.network import Network
+from gpunet.predictor import Predictor, beside, joined
+from gpunet.recipes import Recipe, look_up, named_loss, usual_loss
+from gpunet.record import Epoch, Record
+from gpunet.scaling import KINDS, Range
+from gpunet.targets import Classes, Quantities, labels_for
+
+
+class Model(Predictor):
+    """A network on a device, with weights drawn from `seed`.
+
+    `device` is "auto", "cpu", "gpu" or "gpu:N", and `engine` is "auto", "array" or "fused".
+    `classes` names the outputs; by default they are 0, 1, ... or the text labels first trained on.
+    `scaling` is "pictures", "features", "none" or, to tell the first two apart by the data, "auto".
+    """
+
+    def __init__(
+        self,
+        network: Network | Record,
+        *,
+        device: str = "auto",
+        engine: str = "auto",
+        seed: int = 0,
+        classes: Iterable[Any] | None = None,
+        scaling: str = "auto",
+    ) -> None:
+        if not isinstance(seed, Integral) or seed < 0:
+            raise SettingError(f"The seed must be a whole number of at least 0, not {seed!r}.")
+        look_up(dict.fromkeys(KINDS), scaling, "scaling")
+        if isinstance(network, Network):
+            network.check_size()
+            network = Record(network, network.initial(np.random.default_rng(seed)))
+        if not isinstance(network, Record):
+            raise NetworkError(f"A model needs a gpunet.Network, not {type(network).__name__}.")
+        self.record = network
+        if classes is not None:
+            self.record = replace(network, targets=Classes.of(classes, network.network))
+        self.seed, self._scaling = int(seed), scaling
+        self.engines = Engines(self.network, device, engine)
+        self._lock = RLock()  # the engines' buffers serve one call at a time
+
+    def __repr__(self) -> str:
+        return f"<Model: {self.network.parameters:,} parameters on {self.device}>"
+
+    @property
+    def network(self) -> Network:
+        return self.record.network
+
+    @property
+    def device(self) -> str:
+        return self.engines.backend.name
+
+    @property
+    def classes(self) -> tuple[Any, ...] | None:
+        goal = inference.targets_of(self.record)
+        return goal.names if isinstance(goal, Classes) else None
+
+    @property
+    def history(self) -> list[Epoch]:
+        """Every epoch that the model has been trained for."""
+        return list(self.record.history)
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        """Copies on the host, in PyTorch's axis order."""
+        return self.network.views(self.record.vector.copy())
+
+    def set_parameters(self, parameters: Mapping[str, Any]) -> None:
+        """The strict inverse of `parameters`: every name, no other, and each in its shape."""
+        self.record = replace(self.record, vector=self.network.pack(parameters))
+
+    def fit(
+        self,
+        samples: Any,
+        labels: Any,
+        *,
+        recipe: str | Recipe = "fast",
+        input_range: Range | None = None,
+        held_out: tuple[Any, Any] | None = None,
+        checkpoint: str | PathLike[str] | None = None,
+        resume: bool = False,
+        progress: Callable[[Progress], None] = lambda progress: None,
+        **settings: Any,
+    ) -> list[Epoch]:
+        """Train from the present parameters, and return this call's epochs.
+
+        `settings` replace fields of the `Recipe`: epochs, batch_size, lr, distort, loss, optimizer
+        and so on. `held_out` is (samples, labels) to score along the way. The run is kept in the
+        file `checkpoint`, which `resume` continues from. The model changes only if the run ends.
+        """
+        before = len(self.record.history)
+        with self._lock:
+            self.record = fitting.fit(
+                self.record,
+                self.engines,
+                samples,
+                labels,
+                seed=self.seed,
+                scaling=self._scaling,
+                recipe=recipe,
+                settings=settings,
+                input_range=input_range,
+                held_out=held_out,
+                checkpoint=Path(checkpoint) if checkpoint else None,
+                resume=resume,
+                progress=progress,
+            )
+        return self.history[before:]
+
+    def predict(self, samples: Any, *, input_range: Range | None = None) -> Array:
+        goal = inference.targets_of(self.record)
+        if isinstance(goal, Quantities):
+            return self._map(samples, input_range, goal.decode)
+        names = np.array(goal.names)
+        return self._map(samples, input_range, lambda y: names[inference.winners(self.record, y)])
+
+    def probabilities(self, samples: Any, *, input_range: Range | None = None) -> Array:
+        """(samples, classes). The largest wins, for every classifier."""
+        inference.classes_of(self.record)
+        gain = inference.loss_of(self.record).gain
+        return self._map(samples, input_range, lambda y: inference.softmax(gain * y))
+
+    def outputs(self, samples: Any, *, input_range: Range | None = None) -> Array:
+        """The last layer's values; for LeNet-5, the squared distances to the centres."""
+        return self._map(samples, input_range, lambda y: y.reshape(-1, *self.network.output_shape))
+
+    def judge(self, samples: Any, input_range: Range | None) -> Iterator[tuple[Array, Array]]:
+        record, intake = self.record, self._intake(samples, input_range)
+        loss = inference.loss_of(record)
+        with self._lock:
+            for _, stored, y in inference.outputs(record, self.engines, intake):
+                probabilities = inference.softmax(loss.gain * y)
+                yield probabilities, probabilities
+
+    def activations(self, samples: Any, *, input_range: Range | None = None) -> dict[str, Array]:
+        """{layer: (samples, *its shape)}, after each layer's activation function."""
+        intake, engine = self._intake(samples, input_range), self.engines.array
+        with self._lock, engine.backend.active():
+            engine.load(self.record.vector)
+            values = map(to_host, engine.activations(intake.feed, intake.stored()))
+            stages = self.network.stages
+            return {stage.name: beside(samples, y) for stage, y in zip(stages, values, strict=True)}
+
+    def gradients(
+        self,
+        samples: Any,
+        labels: Any,
+        *,
+        loss: str | Loss | None = None,
+        input_range: Range | None = None,
+    ) -> tuple[float, dict[str, Array]]:
+        """The mean loss, and its gradient by each trainable parameter."""
+        record, intake = self.record, self._intake(samples, input_range)
+        labels = labels_for(labels, len(intake))
+        goal = record.targets or targets.infer(
+            labels, self.network, fitting.is_squared_error(loss), rescale=False
+        )
+        classes = isinstance(goal, Classes)
+        loss = named_loss(
+            loss or record.loss or usual_loss(self.network, classes), self.network, classes
+        )
+        engine = self.engines.pick(len(intake))
+        with self._lock, engine.backend.active():
+            engine.load(record.vector)
+            mean, vector = engine.gradients(intake.feed, loss, intake.stored(), goal.encode(labels))
+        return mean, self.network.views(beside(samples, vector))
+
+    def scan(self, pictures: Any, *, input_range: Range | None = None) -> Array:
+        """The outputs for every window of wider pictures, in one pass: (samples, windows, outputs).
+
+        LeNet-5 gives one window per 4 pixels.
+        """
+        return beside(pictures, wide.scan(self.record, self.engines.backend, pictures, input_range))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one safetensors file, whole or not at all."""
+        model_file.write(Path(path), self.record)
+
+    def _intake(self, samples: Any, input_range: Range | None) -> Intake:
+        return Intake.of(self.record, samples, self._scaling, input_range)
+
+    def _map(
+        self, samples: Any, input_range: Range | None, read: Callable[[Array], Array]
+    ) -> Array:
+        intake = self._intake(samples, input_range)
+        with self._lock:
+            parts = inference.outputs(self.record, self.engines, intake)
+            return beside(samples, joined(len(intake), ((part, read(y)) for part, _, y in parts)))
+
+
+def load(
+    path: str | PathLike[str],
+    *,
+    device: str = "auto",
+    engine: str = "auto",
+    seed: int = 0,
+    layers: Iterable[type[Custom]] = (),
+) -> Model:
+    """Open a saved model. `layers` are the classes of any custom layers in it."""
+    return Model(model_file.read(Path(path), layers), device=device, engine=engine, seed=seed)

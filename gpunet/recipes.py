@@ -1,0 +1,184 @@
+"""Named ways to train, and how a user's settings change them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+from gpunet.distortion import Distortion
+from gpunet.errors import SettingError
+from gpunet.layers.activations import ACTIVATIONS
+from gpunet.losses import LOSSES, CrossEntropy, Distance, Loss, Map, SquaredError
+from gpunet.network import Network
+from gpunet.optimizers import Adam, LevenbergMarquardt, Optimizer, Sgd
+from gpunet.schedules import SCHEDULES
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides a run, apart from the network, the data and the seed."""
+
+    epochs: int
+    batch_size: int
+    lr: float
+    """The learning rate at the schedule's peak."""
+    optimizer: Optimizer
+    loss: Loss
+    schedule: str = "one-cycle"
+    distort: float = 0.0
+    """The share of the samples that is distorted."""
+    distortion: Distortion = field(default_factory=Distortion)
+    reshuffle: bool = True
+    """A new order for every epoch; otherwise one order for all."""
+
+    def __post_init__(self) -> None:
+        for name, kind, low, high in (
+            ("epochs", Integral, 1, math.inf),
+            ("batch_size", Integral, 1, math.inf),
+            ("lr", Real, 0, 1e30),
+            ("distort", Real, 0, 1),
+        ):
+            value = getattr(self, name)
+            if not isinstance(value, kind) or not low <= float(value) <= high:
+                what = "a whole number" if kind is Integral else "a number"
+                bounds = f"from {low} to {high}" if high == 1 else f"of at least {low}"
+                raise SettingError(f"{name} must be {what} {bounds}, not {value!r}.")
+            object.__setattr__(self, name, int(value) if kind is Integral else float(value))
+        look_up(SCHEDULES, self.schedule, "schedule")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a named recipe adapts itself to."""
+
+    network: Network
+    samples: int
+    pictures: bool
+    classes: bool
+    strokes: bool = True
+    """The pictures are marks on a plain background, which distortions leave recognisable."""
+
+    @property
+    def warps_help(self) -> bool:
+        return self.pictures and self.classes and len(self.network.input_shape) == 3
+
+
+def fast(problem: Problem) -> Recipe:
+    """Adam for one cycle. Larger data sets get more steps, but fewer epochs."""
+    convolutional = len(problem.network.input_shape) > 1
+    return Recipe(
+        epochs=min(max(round(3000 / math.sqrt(problem.samples)), 3), 200),
+        batch_size=min(64, max(8, problem.samples // 16)),
+        lr=0.007 if problem.network.gives_distances else 0.004 if convolutional else 0.002,
+        optimizer=Adam(decay=0.02),
+        loss=usual_loss(problem.network, problem.classes),
+        distort=0.6 if problem.warps_help else 0.0,
+    )
+
+
+def best(problem: Problem) -> Recipe:
+    """`fast`, for much longer and with elastic distortions."""
+    quick = fast(problem)
+    return replace(
+        quick,
+        epochs=10 * quick.epochs,
+        batch_size=2 * quick.batch_size,
+        distort=0.9 if problem.pictures and problem.classes else 0.0,
+        distortion=Distortion(rotate=0.15, elastic=0.07),
+    )
+
+
+def paper(problem: Problem) -> Recipe:
+    """The 1998 paper's: stochastic diagonal Levenberg-Marquardt, one sample a step, 20 passes."""
+    network = problem.network
+    return Recipe(
+        epochs=20,
+        batch_size=1,
+        lr=5e-4 * 0.2,
+        optimizer=LevenbergMarquardt(),
+        loss=Map(scale=0.5) if network.gives_distances else usual_loss(network, problem.classes),
+        schedule="paper",
+        reshuffle=False,
+    )
+
+
+def backprop(problem: Problem) -> Recipe:
+    """The textbook's: plain gradient descent on the squared error, one sample a step."""
+    network = problem.network
+    return Recipe(
+        epochs=min(max(20_000 // problem.samples, 3), 5000),
+        batch_size=1,
+        lr=0.5 if network.layers[-1].activation == "sigmoid" else 0.002,
+        optimizer=Sgd(),
+        loss=named_loss(
+            "distance" if network.gives_distances else "squared-error", network, problem.classes
+        ),
+        schedule="constant",
+    )
+
+
+def fine_tune(problem: Problem) -> Recipe:
+    """A short, gentle `fast`, which learns a few new samples and keeps what the model knew."""
+    quick = fast(problem)
+    return replace(quick, epochs=min(quick.epochs, 30), lr=quick.lr / 20)
+
+
+RECIPES = {"fast": fast, "best": best, "paper": paper, "backprop": backprop, "fine-tune": fine_tune}
+
+_OPTIMIZERS: dict[str, tuple[Optimizer, float]] = {
+    "adam": (Adam(), 0.003),
+    "sgd": (Sgd(), 0.1),
+    "momentum": (Sgd(0.9), 0.03),
+}
+"""Each with the learning rate that it gets unless one is given."""
+
+
+def resolve(recipe: str | Recipe, problem: Problem, settings: Mapping[str, Any]) -> Recipe:
+    """The recipe with `settings` in place of its own; a setting of None is left alone."""
+    base = recipe if isinstance(recipe, Recipe) else look_up(RECIPES, recipe, "recipe")(problem)
+    changes = {name: value for name, value in settings.items() if value is not None}
+    for name in changes:
+        look_up({known.name: known for known in fields(Recipe)}, name, "setting")
+    if isinstance(optimizer := changes.get("optimizer"), str):
+        changes["optimizer"], rate = look_up(_OPTIMIZERS, optimizer, "optimizer")
+        if type(changes["optimizer"]) is not type(base.optimizer):
+            changes.setdefault("lr", rate)
+    changes["loss"] = named_loss(changes.get("loss", base.loss), problem.network, problem.classes)
+    result = replace(base, **changes)
+    if result.distort and not problem.pictures:
+        raise SettingError("Only pictures can be distorted. Set distort to 0.")
+    if type(result.loss) is Distance and problem.network.layers[-1].learns:
+        raise SettingError("Trainable centres collapse under the distance loss. Use the map loss.")
+    return replace(result, batch_size=min(result.batch_size, problem.samples))
+
+
+def usual_loss(network: Network, classes: bool) -> Loss:
+    if network.gives_distances:
+        return Map(scale=0.1)
+    if classes and not network.layers[-1].activation:
+        return CrossEntropy()
+    return named_loss("squared-error", network, classes)
+
+
+def named_loss(loss: str | Loss, network: Network, classes: bool) -> Loss:
+    """The loss of that name, once it is known to suit the network and the task."""
+    if isinstance(loss, str):
+        loss = look_up(LOSSES, loss.replace("_", "-"), "loss")()
+        activation = network.layers[-1].activation
+        if isinstance(loss, SquaredError) and classes and activation:
+            loss = SquaredError(low=ACTIVATIONS[activation].targets[0])
+    if loss.on_distances != network.gives_distances:
+        needs = "an" if loss.on_distances else "no"
+        raise SettingError(f"The {loss.name} loss is for networks that end in {needs} Rbf layer.")
+    if not classes and not isinstance(loss, SquaredError):
+        raise SettingError(f"The {loss.name} loss is for classes, and the targets are quantities.")
+    return loss
+
+
+def look_up(table: Mapping[str, T], name: str, what: str) -> T:
+    if name not in table:
+        raise SettingError(f"Unknown {what} {name!r}. Use one of: {', '.join(table)}.")
+    return table[name]

@@ -1,0 +1,36 @@
+"""All that a model is, apart from the device that it runs on."""
+
+from dataclasses import dataclass
+from typing import NotRequired, TypedDict
+
+from gpunet.backend.base import Array
+from gpunet.losses import Loss
+from gpunet.network import Network
+from gpunet.rejection import Screen
+from gpunet.scaling import Scaling
+from gpunet.targets import Targets
+
+
+class Epoch(TypedDict):
+    epoch: int
+    loss: float
+    """The mean over the epoch's samples, as they were trained on."""
+    held_out_error: NotRequired[float]
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """What is None has not been learnt yet: the first `fit` settles it."""
+
+    network: Network
+    vector: Array
+    """The parameters, flat, on the host."""
+    scaling: Scaling | None = None
+    targets: Targets | None = None
+    loss: Loss | None = None
+    screen: Screen | None = None
+    history: tuple[Epoch, ...] = ()
+    preparation: str = "plain"
+    """How a picture file becomes a sample: "strokes" or "plain"."""
+    columns: tuple[str, ...] | None = None
+    """The features' names, where a table's header gave them."""

@@ -26,7 +26,6 @@ from gpunet.targets import Classes, Quantities, labels_for
 from gpunet.training import Run, train
 
 _HELD_OUT_LOOKS = 12
-_SCREEN_SAMPLES = 4096
 
 
 @dataclass(frozen=True)
@@ -86,16 +85,15 @@ class Lesson:
     def finish(self, engines: Engines, run: Run, epochs: Sequence[Epoch]) -> Record:
         """The trained model."""
         if run.diverged:
+            epoch = math.ceil(run.position / len(self.inputs))
             raise DivergenceError(
-                f"The loss stopped being finite in epoch {math.ceil(run.position / len(self.inputs))}. "
+                f"The loss stopped being finite in epoch {epoch}. "
                 f"The likely cause is the learning rate, {run.recipe.lr:g}: try a tenth of it."
             )
         record = self.so_far(run, epochs)
         if not self.problem.classes:
             return record
-        count = min(len(self.inputs), _SCREEN_SAMPLES)
-        rows = np.linspace(0, len(self.inputs) - 1, count).astype(int)
-        screen = rejection.learn(self.intake.scaling, self.inputs[rows], None, None)
+        screen = rejection.learn(self.intake.scaling, self.inputs, record.screen)
         return replace(record, screen=screen)
 
     def so_far(self, run: Run, epochs: Sequence[Epoch]) -> Record:
@@ -158,7 +156,7 @@ def fit(
     report()
     try:
         clock = time.perf_counter()
-        for (run,) in train(engines, lesson.intake.feed, lesson.inputs, lesson.targets, [run]):
+        for (run,) in train(engines, lesson.intake.feed, lesson.inputs, lesson.targets, moment[:1]):
             seconds += time.perf_counter() - clock
             epoch = None if run.diverged else lesson.epoch(run)
             if (

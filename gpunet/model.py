@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpunet import fitting, inference, model_file, targets, wide
+from gpunet import fitting, inference, model_file, rejection, targets, wide
 from gpunet.backend.base import Array, to_host
 from gpunet.engines.choice import Engines
 from gpunet.errors import NetworkError, SettingError
@@ -150,7 +150,10 @@ class Model(Predictor):
         with self._lock:
             for _, stored, y in inference.outputs(record, self.engines, intake):
                 probabilities = inference.softmax(loss.gain * y)
-                yield probabilities, probabilities
+                confidence = probabilities * rejection.nearness(record.network, y)
+                if record.screen:
+                    confidence *= record.screen.likeness(intake.scaling, stored)[:, None]
+                yield probabilities, confidence
 
     def activations(self, samples: Any, *, input_range: Range | None = None) -> dict[str, Array]:
         """{layer: (samples, *its shape)}, after each layer's activation function."""

@@ -44,8 +44,8 @@ extern "C" __global__ void fill(float* x, float value) { x[threadIdx.x] = value;
 """
 
 
-def run(name, grid, block, *arguments, **options):
-    Kernel(SOURCE, name)(grid, block, *arguments, **options)
+def run(name, grid, block, *arguments, shared=0):
+    Kernel(SOURCE, name, shared)(grid, block, *arguments)
 
 
 def test_barriers_and_shuffles_give_cudas_results(gpu):

@@ -88,9 +88,10 @@ class Kernel:
     """The `extern "C" __global__` function `name` of `source`, compiled at its first launch.
 
     Kernels of one source share one compilation. Call as `kernel(grid, block, *arguments)`.
+    One that takes `shared` bytes of dynamic shared memory belongs to the device it was made on.
     """
 
-    def __init__(self, source: str, name: str) -> None:
+    def __init__(self, source: str, name: str, shared: int = 0) -> None:
         import cupy
 
         bounds = r"(?:__launch_bounds__\(.*?\)\s+)?"
@@ -100,6 +101,9 @@ class Kernel:
         declarations = re.sub(r"//.*", "", signature[1]).split(",")
         self.name = name
         self._raw = cupy.RawKernel(source, name, options=OPTIONS)
+        self._shared = shared
+        if shared > DEFAULT_SHARED_BYTES:
+            self._raw.max_dynamic_shared_size_bytes = shared
         self._parameters = [Parameter.parse(declaration) for declaration in declarations]
         self._bound: tuple[Any, ...] = ()
 
@@ -111,13 +115,8 @@ class Kernel:
         return kernel
 
     def __call__(
-        self,
-        grid: int | tuple[int, ...],
-        block: int | tuple[int, ...],
-        *arguments: Any,
-        shared: int = 0,
+        self, grid: int | tuple[int, ...], block: int | tuple[int, ...], *arguments: Any
     ) -> None:
-        """Launch on the current device, with `shared` bytes of dynamic shared memory."""
         if len(arguments) < len(self._parameters):
             raise TypeError(f"{self.name} lacks {self._parameters[len(arguments)].name}.")
         values = self._convert(arguments)
@@ -125,9 +124,7 @@ class Kernel:
         block = block if isinstance(block, tuple) else (block,)
         if 0 in grid:  # CuPy would run one block.
             return
-        if shared > DEFAULT_SHARED_BYTES and shared > self._raw.max_dynamic_shared_size_bytes:
-            self._raw.max_dynamic_shared_size_bytes = shared
-        self._raw(grid, block, values, shared_mem=shared)
+        self._raw(grid, block, values, shared_mem=self._shared)
 
     def _convert(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         if len(arguments) > len(self._parameters):

@@ -39,7 +39,7 @@ def compile_library(source, flags):
         command = ["g++", *FLAGS, "-o", str(draft), "-x", "c++", "-", "-x", "none", *flags]
         result = subprocess.run(command, input=source, capture_output=True, text=True)
         if result.returncode:
-            raise CompileException(result.stderr[:4000])
+            raise CompileException("\n".join(re.findall(".*error.*", result.stderr)))
         draft.replace(library)
     return str(library)
 

@@ -1,0 +1,16 @@
+// The outputs of `count` samples from `first` on. Blocks take samples in turn.
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+infer(float* weights, const unsigned char* __restrict__ data, float scale, float offset,
+      float* outputs, long long first, int count) {
+    extern __shared__ __align__(16) float shared[];
+    using Output = Net::Output;
+    const Block block = {shared, weights};
+    Net::prepare(block);
+    for (int n = blockIdx.x; n < count; n += gridDim.x) {
+        Intake::take(block, data, first + n, nullptr, scale, offset);
+        Net::forward(block);
+        float* row = outputs + (first + n) * Output::UNITS;
+        for_each<Output::UNITS>([&](int i) { row[i] = Output::in(block)[i]; });
+    }
+}

@@ -1,0 +1,171 @@
+// The convolution. Shared memory feeds one value for every four multiply-adds that a
+// multiprocessor can do, so each pass holds a run of a row in registers and slides the kernel's
+// row along it. Neighbouring lanes take neighbouring rows, which an odd pitch puts in other banks.
+#pragma once
+#include "layers/layer.cuh"
+#include "layers/window.cuh"
+
+// A thread takes RUN columns, and PARTS lanes share the terms of its sums.
+template <int RUN_, int PARTS_> struct Tiling { static constexpr int RUN = RUN_, PARTS = PARTS_; };
+
+// Run number `item` of COUNT, when MAPS maps shaped like those of M are cut into runs of RUN.
+template <class M, int RUN, int MAPS = M::MAPS> struct Run {
+    static constexpr int PER_ROW = ceil_div(M::WIDTH, RUN), COUNT = MAPS * M::HEIGHT * PER_ROW;
+    static constexpr bool RAGGED = M::WIDTH % RUN != 0;
+    const int map, row, column;
+
+    __device__ __forceinline__ Run(int item)
+        : map(item / M::HEIGHT % MAPS), row(item % M::HEIGHT),
+          column(PER_ROW > 1 ? item / (M::HEIGHT * MAPS) * RUN : 0) {}
+
+    template <class Work> __device__ __forceinline__ void each_unit(Work work) const {
+#pragma unroll
+        for (int t = 0; t < RUN; t++)
+            if (!RAGGED || column + t < M::WIDTH) work(t, M::index(map, row, column + t));
+    }
+};
+
+// N values of a row of M, in registers. If CHECKED, those outside the map are zero.
+template <class M, int N, bool CHECKED> struct Span {
+    float at[N];
+
+    __device__ __forceinline__ Span(const Block& block, int map, int row, int column) {
+        const float* values = M::in(block) + M::index(map, row, column);
+#pragma unroll
+        for (int n = 0; n < N; n++)
+            at[n] = !CHECKED || within(column + n, M::WIDTH) ? values[n] : 0.0f;
+    }
+};
+
+// The kernels start at weight START, link after link, and the biases follow them. The weight
+// gradient takes a kernel's row TAPS weights at a time.
+template <class In, class Out, class Links, class Down, class Across, int START, class Forward,
+          class ByInput, class ByWeight, int TAPS>
+struct Convolution : Layer {
+    static constexpr int AREA = Down::SIZE * Across::SIZE, STRIDE = Across::STRIDE;
+    static constexpr int BIASES = START + Links::COUNT * AREA;
+
+    static __device__ __forceinline__ const float* weights(const Block& block) {
+        return block.weight<0, SUMMED>(0);
+    }
+
+    // The inputs that RUN outputs from `column` on see through WIDTH taps from `tap` on.
+    template <int RUN, int WIDTH>
+    static __device__ __forceinline__ auto inputs(const Block& block, int link, int row, int column,
+                                                  int tap) {
+        constexpr bool CHECKED = Across::overhangs(ceil_div(Out::WIDTH, RUN) * RUN);
+        return Span<In, (RUN - 1) * STRIDE + WIDTH, CHECKED>(block, Links::source(link), row,
+                                                             Across::input(column, tap));
+    }
+
+    static __device__ __forceinline__ void forward(const Block& block) {
+        constexpr int RUN = Forward::RUN, PARTS = Forward::PARTS;
+        constexpr int UNROLL = AREA * RUN <= 400 ? Down::SIZE : 1;
+        using Outputs = Run<Out, RUN>;
+        sum_each<Outputs::COUNT, PARTS, RUN>(
+            [&](Outputs run, int part, float* y) {
+                const int last = Links::first(run.map + 1);
+#pragma unroll 1
+                for (int link = Links::first(run.map) + part; link < last; link += PARTS) {
+#pragma unroll UNROLL
+                    for (int i = 0; i < Down::SIZE; i++) {
+                        const int row = Down::input(run.row, i);
+                        if (Down::is_padding(row)) continue;
+                        const auto x = inputs<RUN, Across::SIZE>(block, link, row, run.column, 0);
+                        const float* w = weights(block) + START + link * AREA + i * Across::SIZE;
+#pragma unroll
+                        for (int j = 0; j < Across::SIZE; j++)
+#pragma unroll
+                            for (int t = 0; t < RUN; t++) y[t] += w[j] * x.at[t * STRIDE + j];
+                    }
+                }
+            },
+            [&](Outputs run, const float* y) {
+                const float bias = weights(block)[BIASES + run.map];
+                run.each_unit([&](int t, int index) { Out::activate(block, index, y[t] + bias); });
+            });
+    }
+
+    // An item is TAPS weights, and its parts share out the runs of the output map. The item that
+    // holds a map's first weight keeps the sum of the deltas too, for the bias.
+    static __device__ __forceinline__ void weight_gradient(const Block& block) {
+        constexpr int RUN = ByWeight::RUN, PARTS = ByWeight::PARTS;
+        using Outputs = Run<Out, RUN, 1>;
+        sum_each<Links::COUNT * AREA / TAPS, PARTS, TAPS + 1>(
+            [&](int item, int part, float* sums) {
+                const int link = item / (AREA / TAPS), map = Links::target(link);
+                const int i = item / (Across::SIZE / TAPS) % Down::SIZE;
+                const int tap = item % (Across::SIZE / TAPS) * TAPS;
+#pragma unroll 1
+                for (int n = part; n < Outputs::COUNT; n += PARTS) {
+                    const Outputs run(n);
+                    const Span<Out, RUN, Outputs::RAGGED> dy(block, map, run.row, run.column);
+#pragma unroll
+                    for (int t = 0; t < RUN; t++) sums[TAPS] += dy.at[t];
+                    const int row = Down::input(run.row, i);
+                    if (Down::is_padding(row)) continue;
+                    const auto x = inputs<RUN, TAPS>(block, link, row, run.column, tap);
+#pragma unroll
+                    for (int t = 0; t < RUN; t++)
+#pragma unroll
+                        for (int j = 0; j < TAPS; j++) sums[j] += dy.at[t] * x.at[t * STRIDE + j];
+                }
+            },
+            [&](int item, const float* sums) {
+#pragma unroll
+                for (int j = 0; j < TAPS; j++) block.gradient(START + item * TAPS + j) += sums[j];
+                const int map = Links::target(item / (AREA / TAPS));
+                if (item == Links::first(map) * (AREA / TAPS))
+                    block.gradient(BIASES + map) += sums[TAPS];
+            });
+    }
+
+    // One thread owns each run of inputs and gathers from the windows that cover it. Scattering
+    // would need atomics. Runs start on multiples of the stride, so which tap joins which input to
+    // which output is known when compiling.
+    static __device__ __forceinline__ void input_gradient(const Block& block) {
+        constexpr int RUN = ByInput::RUN, PARTS = ByInput::PARTS;
+        using Inputs = Run<In, RUN>;
+        static_assert(Inputs::PER_ROW == 1 || RUN % STRIDE == 0);
+        // The run meets the outputs LOW to HIGH, counted from its first column over the stride.
+        constexpr int LOW = (Across::BEFORE - Across::SIZE + 1) / STRIDE;
+        constexpr int HIGH = (Across::BEFORE + RUN - 1) / STRIDE;
+        using Deltas = Span<Out, HIGH - LOW + 1, true>;
+        sum_each<Inputs::COUNT, PARTS, RUN>(
+            [&](Inputs run, int part, float* dx) {
+                const int last = Links::first_reader(run.map + 1);
+#pragma unroll 1
+                for (int n = Links::first_reader(run.map) + part; n < last; n += PARTS) {
+                    const int link = Links::reader(n), map = Links::target(link);
+#pragma unroll 1
+                    for (int i = 0; i < Down::SIZE; i++) {
+                        const int row = Down::output(run.row, i);
+                        if (row < 0) continue;
+                        const Deltas dy(block, map, row, run.column / STRIDE + LOW);
+                        const float* w = weights(block) + START + link * AREA + i * Across::SIZE;
+#pragma unroll
+                        for (int j = 0; j < Across::SIZE; j++)
+#pragma unroll
+                            for (int t = 0; t < RUN; t++) {
+                                const int start = t + Across::BEFORE - j;
+                                const bool meets = Inputs::PER_ROW > 1 ? start % STRIDE == 0
+                                                                       : Across::output(t, j) >= 0;
+                                if (meets) dx[t] += w[j] * dy.at[start / STRIDE - LOW];
+                            }
+                    }
+                }
+            },
+            [&](Inputs run, const float* dx) {
+                run.each_unit([&](int t, int index) { In::set_delta(block, index, dx[t]); });
+            });
+    }
+
+    template <class Optimizer>
+    static __device__ __forceinline__ void backward(const Block& block, const Step&) {
+        weight_gradient(block);
+        if constexpr (In::HAS_DELTA) {
+            __syncthreads();  // The deltas overwrite the inputs.
+            input_gradient(block);
+        }
+    }
+};

@@ -1,0 +1,72 @@
+"""The fixed rule for when to fuse. It never times anything, so that runs repeat."""
+
+from dataclasses import dataclass
+
+from gpunet.backend.base import Backend
+from gpunet.engines.fused.layout import FLOAT_BYTES, Layout
+from gpunet.errors import LimitError, SettingError
+from gpunet.layers import BUILT_IN
+from gpunet.network import Network
+
+STREAMED_BYTES_PER_MULTIPROCESSOR = 12_000_000
+"""What a multiprocessor gets from L2, at some 40 bytes a cycle, in the 150 to 200 microseconds that
+the array engine's dozens of launches take. An estimate, not a measurement."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    shared_bytes: int
+    """The most that one block can have."""
+    multiprocessors: int
+
+    @classmethod
+    def of(cls, backend: Backend) -> "Limits":
+        with backend.active():
+            attributes = backend.xp.cuda.Device().attributes
+        return cls(attributes["MaxSharedMemoryPerBlockOptin"], attributes["MultiProcessorCount"])
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Whether a network can be fused on a device. Sizes are bytes of shared memory per block."""
+
+    needed: int
+    available: int
+    own_layers: tuple[str, ...]
+    """The user's own layers, which have no kernels."""
+
+    @property
+    def fits(self) -> bool:
+        return self.needed <= self.available and not self.own_layers
+
+    def require(self) -> None:
+        """Raise the error that says why not."""
+        if self.own_layers:
+            raise SettingError(
+                f"The fused engine runs only built-in layers, not {', '.join(self.own_layers)}. "
+                "Use the array engine."
+            )
+        if not self.fits:
+            raise LimitError(
+                f"The fused engine needs {self.needed:,} bytes of shared memory for this network, "
+                f"but the GPU has {self.available:,}. Use the array engine, or a smaller network."
+            )
+
+
+def fit(network: Network, backend: Backend) -> Fit:
+    available = Limits.of(backend).shared_bytes
+    own = tuple(stage.name for stage in network.stages if type(stage.layer) not in BUILT_IN)
+    return Fit(Layout(network, available).needed_bytes, available, own)
+
+
+def fusing_pays(network: Network, backend: Backend, batch_size: int) -> bool:
+    """Whether a network that fits should be fused at a batch size.
+
+    Weights that do not fit shared memory stream from L2 for every sample, where cuBLAS reads them
+    once a batch: forward and backward, and at batch 1 for the update and the optimizer's state too.
+    """
+    limits = Limits.of(backend)
+    layout = Layout(network, limits.shared_bytes)
+    passes = 6 if batch_size == 1 else 2 * -(-batch_size // limits.multiprocessors)
+    streamed = FLOAT_BYTES * (layout.size - layout.resident)
+    return passes * streamed <= STREAMED_BYTES_PER_MULTIPROCESSOR

@@ -1,0 +1,157 @@
+"""Composes the CUDA headers into one network's kernels: only constants and types are generated."""
+
+import math
+import os
+import sys
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from gpunet.backend.geometry import Geometry
+from gpunet.backend.kernels import paste_includes
+from gpunet.distortion import AFFINE_TERMS
+from gpunet.engines.base import Feed
+from gpunet.engines.fused import tiling
+from gpunet.engines.fused.layout import Family, Layout, Maps, Place, ceil_div
+from gpunet.errors import SettingError
+from gpunet.layers import Conv, Local, MaxPool, Rbf, Subsample
+from gpunet.losses import LOSSES, Loss
+from gpunet.optimizers import Adam, LevenbergMarquardt, Optimizer, Sgd
+
+SHOW_SOURCE = "GPUNET_SHOW_SOURCE"
+"""With this environment variable set to 1, each generated source is printed to stderr."""
+
+ACTIVATIONS = {None: "Identity", "scaled_tanh": "ScaledTanh", "sigmoid": "Sigmoid", "relu": "Relu"}
+RULES = (*LOSSES.values(), Sgd, Adam, LevenbergMarquardt)
+HEADERS = ["network", "intake", "losses"]
+HEADERS += [f"layers/{family}" for family in ("convolution", "dense", "local", "pooling")]
+CONSTANT_INTS = 2048
+"""Of one table. Constant memory has a cache of its own, but only 64 KB for all tables."""
+
+
+def kernel_source(layout: Layout, kernel: str, *definitions: str) -> str:
+    """The source of cuda/kernels/`kernel`.cu for a network, given the types that it asks for."""
+    constants = {
+        "THREADS": layout.threads,
+        "SIZE": layout.size,
+        "SUMMED": layout.summed,
+        "RESIDENT": layout.resident,
+        "GRADIENT_AT": layout.gradient_at,
+        "WEIGHTS_AT": layout.weights_at,
+        "RECORD": layout.record,
+        "UPDATE_TILES": layout.update_tiles,
+    }
+    lines = [f"[[maybe_unused]] constexpr int {name} = {n};" for name, n in constants.items()]
+    lines += [f'#include "{header}.cuh"' for header in HEADERS]
+    lines += [*_network(layout), *definitions, f'#include "kernels/{kernel}.cu"']
+    source = paste_includes("\n".join(lines))
+    if os.environ.get(SHOW_SOURCE) == "1":
+        print(source, file=sys.stderr)
+    return source
+
+
+def intake(layout: Layout, feed: Feed, stored: Any, warp_terms: int = 0) -> str:
+    """Defines `Intake`. A flat input takes the sample in its stored shape, without gaps."""
+    _, height, width = feed.shape
+    flat = len(layout.network.input_shape) == 1
+    maps = _maps(Maps(0, feed.shape, width, height * width), None) if flat else "Maps0"
+    kind = {"uint8": "unsigned char", "float32": "float"}[np.dtype(stored).name]
+    grid = math.isqrt(max(warp_terms - AFFINE_TERMS, 0))
+    return f"using Intake = {_template('Feed', maps, kind, height, width, warp_terms, grid)};"
+
+
+def loss(layout: Layout, rule: Loss, classes: bool) -> str:
+    """Defines `Loss` and `Wanted`."""
+    target = _template("Target", layout.network.outputs, classes)
+    return f"{_rule('Loss', rule)}\nusing Wanted = {target};"
+
+
+def optimizer(rule: Optimizer | None) -> str:
+    """Defines `Optimizer`. None collects the gradient in its one slot."""
+    return "using Optimizer = Collect;" if rule is None else _rule("Optimizer", rule)
+
+
+def _rule(role: str, rule: Any) -> str:
+    name = type(rule).__name__
+    if type(rule) not in RULES:
+        raise SettingError(f"The fused engine has no kernel for {name}. Use the array engine.")
+    settings = "".join(
+        f"    static constexpr float {key} = {np.nan_to_num(np.float32(value)):.8e}f;\n"
+        for key, value in asdict(rule).items()
+    )
+    return f"struct {role}Settings {{\n{settings}}};\nusing {role} = {name}<{role}Settings>;"
+
+
+def _template(name: str, *arguments: object) -> str:
+    words = (str(a).lower() if isinstance(a, bool) else str(a) for a in arguments)
+    return f"{name}<{', '.join(words)}>"
+
+
+def _maps(maps: Maps, activation: str | None) -> str:
+    return _template("Maps", maps.at, *maps.shape, maps.pitch, maps.plane, ACTIVATIONS[activation])
+
+
+def _network(layout: Layout) -> list[str]:
+    lines = [f"using Maps0 = {_maps(layout.places[0].input, None)};"]
+    record_at = 0
+    for number, place in enumerate(layout.places, 1):
+        layer = place.stage.layer
+        lines.append(f"using Maps{number} = {_maps(place.output, layer.activation)};")
+        if isinstance(layer, Conv | Local) and place.family is not Family.MATRIX:
+            lines += _links(number, layer.geometry(place.stage.input))
+        kind, *settings = _layer(layout, place, f"Links{number}", record_at)
+        definition = _template(kind, f"Maps{number - 1}", f"Maps{number}", *settings)
+        lines.append(f"using Layer{number} = {definition};")
+        record_at += place.recorded
+    count = len(layout.places)
+    layers = (f"Layer{number}" for number in range(1, count + 1))
+    return [*lines, f"using Net = {_template('Network', f'Maps{count}', *layers)};"]
+
+
+def _layer(layout: Layout, place: Place, links: str, record_at: int) -> tuple[Any, ...]:
+    """A layer's template, and its arguments after the input and the output."""
+    layer, shape = place.stage.layer, place.stage.input
+    start, threads = layout.starts[place], layout.threads
+    match layer:
+        case MaxPool():
+            return "MaxPool", *layer.window(shape)
+        case Subsample():
+            maps, rows, columns = place.output.shape
+            parts = tiling.parts_for(maps, rows * columns, threads)
+            return "Subsample", *layer.window(shape), start, parts
+        case Local():
+            axes, stop = _axes(layer.geometry(shape)), start + place.floats
+            return "Local", links, *axes, start, stop, record_at, layout.spare_at
+        case Conv() if place.family is Family.SUMMED:
+            geometry = layer.geometry(shape)
+            passes = tiling.forward, tiling.by_input, tiling.by_weight
+            tilings = (_template("Tiling", *choose(geometry, threads)) for choose in passes)
+            return "Convolution", links, *_axes(geometry), start, *tilings, tiling.taps(geometry)
+    unit = "SquaredDistance" if isinstance(layer, Rbf) else "Product"
+    # Lanes that read less than a 32-byte sector of a row between them would waste the rest.
+    row_parts = max(2, tiling.parts_for(ceil_div(place.rows, 4), place.quads, threads))
+    column_parts = tiling.parts_for(place.quads, place.rows, threads, most=16)
+    return "Dense", unit, layer.learns, start, place.pitch, record_at, row_parts, column_parts
+
+
+def _axes(geometry: Geometry) -> list[str]:
+    sizes = geometry.input[1:], geometry.output[1:], geometry.size, geometry.stride, geometry.before
+    return [_template("Axis", *axis) for axis in zip(*sizes, strict=True)]
+
+
+def _links(number: int, geometry: Geometry) -> list[str]:
+    """Defines `Links<number>`, as in cuda/layers/window.cuh."""
+    name, inputs = f"Links{number}", geometry.input[0]
+    if geometry.table is None:
+        return [f"using {name} = {_template('AllLinks', inputs, geometry.maps)};"]
+    targets, sources = np.transpose(geometry.links)
+    readers = np.argsort(sources, kind="stable")
+    first = np.searchsorted(targets, range(geometry.maps + 1))
+    first_reader = np.searchsorted(sources[readers], range(inputs + 1))
+    lists = np.concatenate([sources, targets, readers, first, first_reader])
+    memory = "__constant__" if len(lists) <= CONSTANT_INTS else "__device__"
+    return [
+        f"{memory} const int lists{number}[] = {{{', '.join(map(str, lists))}}};",
+        f"using {name} = {_template('Table', geometry.maps, len(targets), f'lists{number}')};",
+    ]

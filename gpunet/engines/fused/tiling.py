@@ -1,0 +1,118 @@
+"""How each phase is shared out over a block's threads.
+
+A phase is many *items*, each a few sums in one thread's registers. Long runs of columns reuse what
+they load but leave threads idle; sharing an item's terms among several lanes (its *parts*) fills
+the block but costs shuffles. The choice is made by counting instructions, never by timing, so a
+network always adds its terms in the same order.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpunet.backend.geometry import Geometry
+from gpunet.engines.fused.layout import ceil_div
+
+WARP = 32
+SCHEDULERS = 4
+"""A multiprocessor issues four instructions a cycle, but only one load from shared memory."""
+MAX_RUN = 16
+MAX_TAPS = 12
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One way to do a phase: `items` items of `sums` sums, each over `terms` terms."""
+
+    run: int
+    items: int
+    sums: int
+    terms: int
+    loads: int
+    """For each term, as is `arithmetic`."""
+    arithmetic: int
+
+    def cycles(self, parts: int, threads: int) -> float:
+        warps, turns = ceil_div(self.items * parts, WARP), ceil_div(self.terms, parts)
+        shuffles = self.sums * (parts.bit_length() - 1)
+        loads = turns * self.loads + shuffles + self.sums
+        instructions = loads + turns * (self.arithmetic + 8) + shuffles + 6 * self.sums + 20
+        throughput = max(warps * loads, ceil_div(warps, SCHEDULERS) * instructions)
+        latency = ceil_div(warps * WARP, threads) * (instructions + 30 * turns)
+        return throughput + latency
+
+
+def cheapest(phases: Iterable[Phase], threads: int) -> tuple[int, int]:
+    """The run and the parts that take the fewest cycles."""
+    options = ((p.cycles(parts, threads), p.run, parts) for p in phases for parts in _PARTS)
+    return min(options)[1:]
+
+
+def parts_for(items: int, terms: int, threads: int, most: int = WARP) -> int:
+    """The most lanes per item that have a term each and still fit the block."""
+    return max(p for p in _PARTS if p == 1 or p <= min(most, terms, threads // items))
+
+
+def forward(geometry: Geometry, threads: int) -> tuple[int, int]:
+    (maps, rows, columns), (height, width) = geometry.output, geometry.size
+    links = ceil_div(geometry.kernels, maps)
+    phases = (
+        Phase(
+            run,
+            items=maps * rows * ceil_div(columns, run),
+            sums=run,
+            terms=links,
+            loads=height * (_span(geometry, run, width) + width),
+            arithmetic=height * width * run,
+        )
+        for run in _runs(columns, geometry)
+    )
+    return cheapest(phases, threads)
+
+
+def by_input(geometry: Geometry, threads: int) -> tuple[int, int]:
+    (maps, rows, columns), (height, width) = geometry.input, geometry.size
+    stride, links = geometry.stride[1], max(Counter(s for _, s in geometry.links).values())
+
+    def phase(run: int) -> Phase:
+        # A whole row's edges are known when compiling; a shorter run must test each load.
+        outputs = geometry.output[2] if run >= columns else ceil_div(run + width - 1, stride)
+        products = outputs * width if run >= columns else run * width // stride + outputs
+        items = maps * rows * ceil_div(columns, run)
+        return Phase(run, items, run, links, height * (outputs + width), height * (products + 8))
+
+    runs = [run for run in _runs(columns, geometry) if run % stride == 0 or run == columns]
+    return cheapest(map(phase, runs or [min(stride, columns)]), threads)
+
+
+def by_weight(geometry: Geometry, threads: int) -> tuple[int, int]:
+    (_, rows, columns), (height, width), held = geometry.output, geometry.size, taps(geometry)
+    phases = (
+        Phase(
+            run,
+            items=geometry.kernels * height * width // held,
+            sums=held + 1,
+            terms=rows * ceil_div(columns, run),
+            loads=run + _span(geometry, run, held),
+            arithmetic=run * (held + 1),
+        )
+        for run in _runs(columns, geometry)
+    )
+    return cheapest(phases, threads)
+
+
+def taps(geometry: Geometry) -> int:
+    """How many weights of a kernel's row one thread finds the gradient of."""
+    return max(n for n in range(1, MAX_TAPS + 1) if geometry.size[1] % n == 0)
+
+
+_PARTS = (1, 2, 4, 8, 16, 32)
+
+
+def _span(geometry: Geometry, run: int, width: int) -> int:
+    return min((run - 1) * geometry.stride[1] + width, run * width)
+
+
+def _runs(columns: int, geometry: Geometry) -> range:
+    """The runs whose products, unrolled, keep the code short."""
+    return range(1, max(1, min(columns, MAX_RUN, 128 // geometry.size[1])) + 1)

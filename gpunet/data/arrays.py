@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpunet.data.labels import settle
-from gpunet.data.limits import check_size
+from gpunet.data.limits import check_count, check_size
 from gpunet.data.samples import Array, Samples
 from gpunet.errors import DataError
 
@@ -25,6 +25,7 @@ def to_samples(inputs: Array, labels: Array, task: str | None, where: object) ->
             f"{where}: inputs of shape {inputs.shape} hold no samples. "
             "Save rows (N, F) or pictures (N, H, W) or (N, C, H, W)."
         )
+    check_count(where, len(inputs))
     labels = _one_each(labels, where)
     if len(inputs) != len(labels):
         raise DataError(

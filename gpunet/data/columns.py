@@ -10,7 +10,7 @@ import numpy as np
 from gpunet.data.arrays import correlation, square_side
 from gpunet.data.grid import LABEL_NAMES, Grid
 from gpunet.data.labels import FEW, is_whole
-from gpunet.data.numerals import number
+from gpunet.data.numerals import MISSING, number
 from gpunet.errors import DataError
 
 LIKELY_LABEL_NAMES = ("y", "digit", "letter", "category", "species", "variety", "outcome")
@@ -18,7 +18,7 @@ ID_NAME = re.compile(
     r"(?i:|#|id|idx|index|no\.?|nr\.?|rows?|rownames|unnamed: 0.*|file(name)?|path|.*[ _.-]id)"
     r"|.*[a-z]I[dD]"
 )
-MISSING = frozenset({"", "?", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "inf"})
+REMARK_NAMES = ("notes", "remark", "remarks", "comment", "comments", "description")
 HINT = "Name it with --label: its name, its number counted from 1, first or last."
 
 
@@ -52,8 +52,8 @@ class Columns:
     def layout(self, label: str | int | None, wanted: Sequence[str] | None) -> Layout:
         """The layout of a table with labels. `wanted` names the features, if they are known."""
         chosen = None if label is None else self.find(label)
-        ids = self._ids(chosen)
         features = self._named(wanted)
+        ids = self._ids(chosen) - set(features)
         rest = [column for column in self.used if column not in ids]
         if chosen is None:
             spare = list(set(rest) - set(features)) if features else []
@@ -64,8 +64,10 @@ class Columns:
         if not features:
             raise DataError(f"{self.grid.path} has labels but no features. Add a column of them.")
         notes = [f"The label is {self.grid.title(chosen)}."]
-        notes += [f"Left out: {self.grid.title(c)}, which only names the rows." for c in ids]
-        if features[0] == self.used[0] and self.grid.count >= 50 and self._is_unique(features[0]):
+        notes += [
+            f"Left out: {self.grid.title(c)}, which names or describes rows." for c in sorted(ids)
+        ]
+        if features[0] == self.used[0] and self.grid.count >= 20 and self._is_unique(features[0]):
             notes.append(
                 f"Every row differs in {self.grid.title(features[0])}, which is used as a "
                 "feature. If it only names the rows, head it 'id' or delete it."
@@ -80,10 +82,11 @@ class Columns:
             return named
         chosen = None if label is None else self.find(label)
         rest = [column for column in self.used if column != chosen]
-        if len(rest) > count or self.grid.header:
-            ids = self._ids(chosen)
-            rest = [column for column in rest if column not in ids]
-        if chosen is None and (len(rest) == count + 1 or self._called(rest, LABEL_NAMES)):
+        ids = self._ids(chosen) if len(rest) > count else self._named_ids(chosen)
+        rest = [column for column in rest if column not in ids]
+        if chosen is None and len(rest) == count and (labels := self._called(rest, LABEL_NAMES)):
+            rest.remove(labels[0])  # a feature is missing, and the label must not stand in for it
+        if chosen is None and len(rest) == count + 1:
             if (chosen := self._evident_label(rest)) is None:
                 raise DataError(
                     f"{self.grid.path} has {len(rest)} columns for the model's {count} features, "
@@ -104,7 +107,7 @@ class Columns:
         if len(found := exact or self._called(self.used, [text.lower()])) == 1:
             return found[0]
         if not found and text.lower() in ("first", "last"):
-            ids = self._ids(None) if self.grid.header else []
+            ids = self._named_ids(None)
             rest = [column for column in self.used if column not in ids] or self.used
             return rest[0 if text.lower() == "first" else -1]
         if not found and re.fullmatch(r"-?[0-9]{1,9}", text):
@@ -140,10 +143,13 @@ class Columns:
     def _called(self, columns: list[int], names: Sequence[str]) -> list[int]:
         return [column for column in columns if self.names[column].lower() in names]
 
-    def _ids(self, label: int | None) -> list[int]:
-        """The columns that name or number the rows."""
-        others = [column for column in self.used if column != label]
-        ids = [c for c in others if self.grid.header and self._is_named_id(c)]
+    def _named_ids(self, label: int | None) -> set[int]:
+        """The columns that the header shows to name or describe the rows."""
+        return {c for c in self.used if c != label and self.grid.header and self._is_named_id(c)}
+
+    def _ids(self, label: int | None) -> set[int]:
+        """Those, and a first column of different words or of row numbers."""
+        ids = self._named_ids(label)
         first, rows = self.used[0], len(self.grid.survey)
         if first == label or first in ids or len(self.used) < 3 or rows < 5:
             return ids
@@ -153,15 +159,18 @@ class Columns:
         if square_side(len(self.used) - 1) and self.grid.count <= 100:
             return ids
         values = self.values[first]
-        low, high = values.min(), values.max()
-        in_step = np.ptp(values - list(self.grid.survey)) == 0 if np.isfinite(high - low) else False
-        shuffled = rows >= 20 and low >= 0 and high <= self.grid.count
+        offsets = set((values - list(self.grid.survey)).tolist())
+        # Under a name of its own, a count from elsewhere is a feature, such as a year.
+        in_step = len(offsets) == 1 and (offsets <= {0, 1} or not self.grid.header)
+        shuffled = rows >= 20 and values.min() >= 0 and values.max() <= self.grid.count
         if self._is_unique(first) and (self._is_text(first) or in_step or shuffled):
-            return [first, *ids]
+            return ids | {first}
         return ids
 
     def _is_named_id(self, column: int) -> bool:
         name, cells = self.names[column], self.cells[column]
+        if name.lower() in REMARK_NAMES and len(self.used) > 2:
+            return self._is_text(column) or not any(cells)
         if name.lower() in ("id", "index", "unnamed: 0") or (not name and column == self.used[0]):
             return self._is_text(column) or is_whole(self.values[column])
         return bool(ID_NAME.fullmatch(name)) and self._is_unique(column) and all(cells)
@@ -187,15 +196,18 @@ class Columns:
         texts = [column for column in columns if self._is_text(column)]
         stems = [_stem(self.names[column]) for column in columns]
         odd = [c for c, others in zip(ends, (stems[1:], stems[:-1]), strict=True) if _run(others)]
-        likely = self._called(ends, LIKELY_LABEL_NAMES)
-        # Text in the first column may be a feature; a likely name at the other end outweighs it.
-        outweighed = texts == ends[:1] and likely == ends[1:]
+        pixels = square_side(len(columns) - 1)
+        # Text that comes first, under a name that does not suggest a label, may be a feature.
+        places = ends[1:] if self.grid.header and not pixels else ends
+        coordinates = self._called(columns, ["x", "y"]) if len(columns) > 2 else []
+        named_ends = [end for end in ends if len(coordinates) < 2 or end not in coordinates]
         signs = (
             self._called(columns, LABEL_NAMES),
-            [] if outweighed or set(texts) - set(ends) else texts,
-            likely,
+            self._called(texts, LIKELY_LABEL_NAMES),
+            [] if set(texts) - set(places) else texts,
+            self._called(named_ends, LIKELY_LABEL_NAMES),
             [] if _run(stems) else odd,
-            self._beside_pixels(columns) if square_side(len(columns) - 1) else [],
+            self._beside_pixels(columns) if pixels else [],
             self._only_classes(columns),
         )
         found = next(filter(None, signs), [])

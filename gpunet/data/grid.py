@@ -98,14 +98,16 @@ def _rows(path: Path, separator: str | None) -> Iterator[Row]:
     for number, line in lines:
         if '"' in line:
             # A quoted cell may hold line breaks, and then the reader takes further lines.
-            record = chain([line if separator else line.strip()], (more for _, more in lines))
+            record = chain([line if separator else line.strip()], _rest_of_quote(lines))
             reader = csv.reader(record, delimiter=separator or " ", skipinitialspace=True)
             try:
                 row = JOINT.join(next(reader)).replace("\n", " ")
             except csv.Error as error:
                 raise DataError(f"{path}, row {number}: a quote is never closed.") from error
+        elif separator:
+            row = line.rstrip("\n").replace(separator, JOINT)
         else:
-            row = line.rstrip("\n").replace(separator, JOINT) if separator else _spaced(line)
+            row = JOINT.join(line.split())
         if row.count(JOINT) >= MAX_COLUMNS:
             raise LimitError(
                 f"{path}, row {number} is past the limit of {MAX_COLUMNS:,} columns. "
@@ -115,8 +117,10 @@ def _rows(path: Path, separator: str | None) -> Iterator[Row]:
             yield number, row
 
 
-def _spaced(line: str) -> str:
-    return JOINT.join(line.split())
+def _rest_of_quote(lines: Iterator[Row]) -> Iterator[str]:
+    for _, line in lines:
+        yield line
+    raise csv.Error
 
 
 def _top(rows: Iterator[Row]) -> Iterator[Row]:
@@ -135,8 +139,8 @@ def _body(path: Path, separator: str | None, start: int, width: int) -> Iterator
             cells = cells_of(row)
             if found < width or any(cells[width:]):
                 raise DataError(
-                    f"{path}, row {number}: {found} values, but the other rows have {width}. "
-                    "Correct or remove it."
+                    f"{path}, row {number}: the number of values is {found}, but the other rows "
+                    f"have {width}. Correct or remove it."
                 )
             row = JOINT.join(cells[:width])
         yield number, row
@@ -186,6 +190,8 @@ def _heading(
             words = [r for r in above if not numbers[r[0]] and len(set(r[1])) >= _filled(r[1])]
             line, header = words[-1] if words else above[0]
             start = next(after for after, _ in head if after > line)
+            if 2 * sum(cell.lower() in numerals.MISSING for cell in header if cell) >= length:
+                start, header = line, None  # a first row with many gaps
     if header is None:
         return None, start, length
     header = [header[0].removeprefix("#").strip(), *header[1:]]

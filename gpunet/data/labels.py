@@ -47,8 +47,7 @@ def settle(labels: Array, task: str | None, where: object, *, pictures: bool) ->
     if labels.dtype.kind in "US":
         if task == "regress":
             raise DataError(f"{where}: the labels are text, so they cannot be a regression target.")
-        texts = np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
-        return from_text(texts.tolist(), where)
+        return from_text(_texts(labels, where), where)
     if len(bad := np.flatnonzero(~(np.abs(labels.astype(float)) <= np.finfo(np.float32).max))):
         raise DataError(
             f"{where}: the label of sample {bad[0] + 1} is {labels[bad[0]]}. Correct or remove it."
@@ -58,6 +57,17 @@ def settle(labels: Array, task: str | None, where: object, *, pictures: bool) ->
     if is_whole(labels):
         return labels.astype(np.int64)
     return from_text(labels.astype(str).tolist(), where)
+
+
+def _texts(labels: Array, where: object) -> list[str]:
+    try:
+        if labels.dtype.kind == "S":
+            return [label.decode() for label in labels.tolist()]
+        # NumPy does not check that what it read from a file are characters.
+        labels.astype(labels.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
+    except UnicodeError as error:
+        raise DataError(f"{where}: the labels are not valid text. Save them again.") from error
+    return list(labels.tolist())
 
 
 def _task_of(labels: Array, where: object, pictures: bool) -> str:

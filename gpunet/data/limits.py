@@ -3,6 +3,7 @@
 from gpunet.errors import LimitError
 
 MAX_BYTES = 8 << 30  # of one array; MNIST's training pictures are 47 MB
+MAX_SAMPLES = 10_000_000
 MAX_COLUMNS = 200_000  # of a table; a 256x256 colour picture has 196,608 values
 MAX_LINE = 8 << 20  # characters in one line of a table
 MAX_CLASSES = 65_536
@@ -12,6 +13,15 @@ MAX_LABEL = 200  # characters; NumPy pads every text label to the longest
 # MNIST's pictures shrink fivefold.
 ALWAYS_UNPACKED = 64 << 20
 MAX_COMPRESSION = 250
+
+
+def check_count(what: object, samples: int) -> None:
+    """Refuse too many samples."""
+    if samples > MAX_SAMPLES:
+        raise LimitError(
+            f"{what}: {samples:,} samples are past the limit of {MAX_SAMPLES:,}. "
+            "Use a part of them."
+        )
 
 
 def check_size(what: object, size: int, stored: int | None = None) -> None:

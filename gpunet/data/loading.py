@@ -10,7 +10,7 @@ from pathlib import Path
 from gpunet.data import idx, named, npz, tables
 from gpunet.data.labels import among, classes_of
 from gpunet.data.reading import Half, Part, Prepare, Report, Request
-from gpunet.data.samples import Array, Classes, Dataset, Samples, hold_out
+from gpunet.data.samples import Array, Classes, Dataset, Samples, hold_out_in_place
 from gpunet.errors import DataError, GpunetError, LimitError, SettingError
 
 Source = str | os.PathLike[str]
@@ -71,7 +71,7 @@ def load(
         halves = train.samples, _conform(tested.samples, inputs.shape[1:], classes, test or source)
         notes += _skipped(tested)
     else:
-        halves = hold_out(train.samples, TEST_SHARE, seed)
+        halves = hold_out_in_place(train.samples, TEST_SHARE, seed)
         notes.append(
             f"There is no test set, so {len(halves[1]):,} of the {len(labels):,} samples are "
             "held out. Name one with --test-data."

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpunet.errors import DataError
 
+MISSING = frozenset({"", "?", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "inf"})
 MINUS = "\N{MINUS SIGN}"
 SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 

@@ -58,9 +58,27 @@ def hold_out(samples: Samples, share: float, seed: int) -> tuple[Samples, Sample
     Every class gives up `share` of its samples, to within one, and keeps at least one.
     Float labels are a regression target, and count as one class.
     """
+    held = _choose(samples.labels, share, seed)
+    inputs, labels = samples.inputs, samples.labels
+    return Samples(inputs[~held], labels[~held]), Samples(inputs[held], labels[held])
+
+
+def hold_out_in_place(samples: Samples, share: float, seed: int) -> tuple[Samples, Samples]:
+    """The same split without a copy: the held-out samples swap places with the last ones."""
+    held = _choose(samples.labels, share, seed)
+    inputs, labels, kept = samples.inputs, samples.labels, np.count_nonzero(~held)
+    front, back = np.flatnonzero(held[:kept]), kept + np.flatnonzero(~held[kept:])
+    for start in range(0, len(front), 1024):
+        a, b = front[start : start + 1024], back[start : start + 1024]
+        for array in (inputs, labels):
+            array[a], array[b] = array[b], array[a]
+    return Samples(inputs[:kept], labels[:kept]), Samples(inputs[kept:], labels[kept:])
+
+
+def _choose(labels: Array, share: float, seed: int) -> Array:
+    """A mask of the samples to hold out."""
     if not 0 < share < 1:
         raise SettingError(f"The share to hold out must lie between 0 and 1, not {share}.")
-    labels = samples.labels
     groups = np.zeros(len(labels), np.uint8) if labels.dtype.kind == "f" else labels
     order = np.random.default_rng(seed).permutation(len(labels))
     order = order[np.argsort(groups[order], kind="stable")]
@@ -76,5 +94,4 @@ def hold_out(samples: Samples, share: float, seed: int) -> tuple[Samples, Sample
             f"None of the {len(labels):,} samples can be held out, since no class has two. "
             "Add samples, or name a test set with --test-data."
         )
-    inputs = samples.inputs
-    return Samples(inputs[~held], labels[~held]), Samples(inputs[held], labels[held])
+    return held

@@ -1,6 +1,7 @@
 """Tables of samples, one to a row: pixels or plain features, and perhaps a label."""
 
 import math
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,11 +12,11 @@ import numpy as np
 
 from gpunet.data import emnist
 from gpunet.data.arrays import fits_bytes, shaped
-from gpunet.data.columns import MISSING, Columns, Layout, are_pixel_names
+from gpunet.data.columns import Columns, Layout, are_pixel_names
 from gpunet.data.grid import JOINT, Grid, Row, cells_of, scan
 from gpunet.data.labels import FEW, from_text, settle
-from gpunet.data.limits import check_size
-from gpunet.data.numerals import number
+from gpunet.data.limits import check_count, check_size
+from gpunet.data.numerals import MISSING, number
 from gpunet.data.reading import Half, Part, Request
 from gpunet.data.samples import Array, Samples
 from gpunet.errors import DataError
@@ -80,6 +81,7 @@ def _blocks(grid: Grid) -> Iterator[list[Row]]:
 
 def _features(grid: Grid, columns: Sequence[int]) -> Array:
     """(N, F) values: uint8 until one does not fit, and from then on float32."""
+    check_count(grid.path, grid.count)
     check_size(grid.path, grid.count * len(columns))
     inputs: Array = np.empty((grid.count, len(columns)), np.uint8)
     done = 0
@@ -157,12 +159,29 @@ def _labels(grid: Grid, column: int, task: str | None, *, pictures: bool) -> Arr
                 "a label. Correct or remove the row; if it is a class, add --task classify."
             )
         raise _bad_cell(grid, line, column, cell)
+    if task is None:
+        _refuse_misspellings(counts, grid, column)
     if task is None and not pictures and len(counts) > max(FEW, len(cells) / 2):
         raise DataError(
             f"{where}: labels such as {min(words)[:40]!r} are not numbers, and seldom repeat. "
             "Write plain numbers, name another column with --label, or add --task classify."
         )
     return from_text(cells, where)
+
+
+def _refuse_misspellings(counts: Counter[str], grid: Grid, column: int) -> None:
+    """Setosa and setosa may be one class, or two as AA and Aa are. Single letters are two."""
+    spellings: dict[str, str] = {}
+    for cell, _ in counts.most_common():
+        plain = unicodedata.normalize("NFKC", cell).casefold().removesuffix(".")
+        usual = spellings.setdefault(plain, cell)
+        differs = unicodedata.normalize("NFC", usual) != unicodedata.normalize("NFC", cell)
+        if differs and len(cell) > 1 and not plain.isdigit():
+            line = next(line for line, found in _cells(grid, column) if found == cell)
+            raise DataError(
+                f"{grid.path}, row {line}, {grid.title(column)}: {cell[:40]!r} may be a slip for "
+                f"{usual[:40]!r}. Spell them alike; if they are two classes, add --task classify."
+            )
 
 
 def _faulty(words: set[str], counts: Counter[str], task: str | None) -> set[str]:

@@ -18,7 +18,7 @@ REJECT_BELOW = 0.5
 
 _SAMPLES = 4096
 _VALUES = 1 << 22
-_TAIL = 0.001
+_TAIL = 0.002
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Screen:
     def likeness(self, scaling: Scaling, stored: Array) -> Array:
         """1 inside the ranges, and a bell curve outside: a half at 30% of a range beyond it."""
         traits, low, high = _traits(scaling, stored), np.array(self.low), np.array(self.high)
+        traits[:, 1].clip(max=high[1], out=traits[:, 1])  # no picture is too crisp
         beyond = (traits - traits.clip(low, high)) / np.maximum((high - low) / 4, 0.02)
         return np.exp(-0.5 * np.square(beyond).sum(1))
 

@@ -21,6 +21,7 @@ from gpunet.backend.base import Array, Backend, Plan, to_host
 from gpunet.backend.geometry import Geometry
 
 _CACHE_LINE = 64
+_AVX512 = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 
 
 class CpuBackend(Backend):
@@ -67,6 +68,20 @@ def _blas() -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
+
+
+def _small_kernels_pay(maps: int, depth: int, length: int, pieces: int) -> bool:
+    """Whether to cut a (maps, length) x (length, depth) product into pieces along its depth.
+
+    With AVX-512, OpenBLAS skips its packing for results of up to 1,200 numbers from a million
+    multiplications or fewer, and is then twice as fast. Elsewhere pieces only cost.
+    """
+
+    def small(rows: int) -> bool:
+        return rows * maps <= 1200 and length >= 32 and rows * maps * length <= 1_000_000
+
+    kernels = {info.get("architecture") for info in _blas().info()}
+    return bool(kernels & _AVX512) and small(depth // pieces) and not small(depth)
 
 
 class CpuPlan(Plan):
@@ -119,31 +134,56 @@ class CpuPlan(Plan):
         return y, lowered
 
     def kernel_gradient(self, saved: Array, dy: Array, geometry: Geometry, out: Array) -> None:
-        height = geometry.size[0]
-        bands = _bands(saved, height, geometry.stride[0])
-        rows = bands.reshape(len(bands), height, -1, bands.shape[2]).swapaxes(2, 3)
-        per_row = self.matmul(dy.reshape(len(dy), 1, geometry.maps, -1), rows)
-        slots = _slots(geometry).swapaxes(0, 1).ravel()
+        bands = _bands(saved, geometry.size[0], geometry.stride[0])
+        rows, depth, length = bands.shape
+        split = (
+            geometry.size[0]
+            if _small_kernels_pay(geometry.maps, depth, length, geometry.size[0])
+            else 1
+        )
+        parts = bands.reshape(rows, split, -1, length)
+        per_row = self.matmul(dy.reshape(rows, 1, geometry.maps, length), parts.swapaxes(2, 3))
+        slots = _slots(geometry).reshape(geometry.maps, split, -1).swapaxes(0, 1).ravel()
         wanted = np.argsort(slots, kind="stable")[: out.size]
         self.take(self.sum(per_row, 0).reshape(-1), wanted, _view(out, -1))
 
     def input_gradient(self, weight: Array, dy: Array, geometry: Geometry) -> Array:
-        (height, width), step = geometry.size, geometry.stride[0]
-        maps, samples = geometry.input[0], dy.shape[3]
-        # An input row meets kernel row i in output row (row - i) / step: so space the output's
-        # rows `step` apart, pad them, and convolve down the rows with the kernels upside down.
-        spaced = self.zeros(geometry.padded[0] + height - 1, *dy.shape[1:])
-        self.copy(dy, spaced[height - 1 :: step][: len(dy)])
-        flipped = self._spread(weight, _slots(geometry)[:, ::-1].transpose(2, 3, 1, 0))
-        lowered = self.matmul(
-            flipped.reshape(maps * width, -1), _bands(spaced[:, :, np.newaxis], height, 1)
+        (maps, height, width), samples = geometry.input, dy.shape[3]
+        columns, step = geometry.size[1], geometry.stride[1]
+        # The gradient by the lowered rows, each of which is followed by zeros.
+        lowered = self.zeros(height, maps, columns, geometry.padded[1] + 1, samples)
+        used = lowered[:, :, :, ::step][:, :, :, : dy.shape[2]]
+        products = used if step == 1 else self.zeros(*used.shape)
+        self._row_gradients(weight, dy, geometry, _view(products, height, maps * columns, -1))
+        if step > 1:
+            self.copy(products, used)
+        # Read with rows that are one unit too short, kernel column j lies j units further right.
+        # Undoing the lowering is then a plain sum.
+        skewed = lowered.reshape(height * maps, -1)[:, : columns * geometry.padded[1] * samples]
+        left = geometry.before[1] * samples
+        shifted = _view(skewed, height * maps, columns, -1)[:, :, left : left + width * samples]
+        dx = self.maps(geometry.input, samples)
+        self.record(
+            np.matmul, self.constant(np.ones(columns)), shifted, dx.reshape(height * maps, -1)
         )
-        total = self._cleared((maps, *geometry.padded), samples)
-        shifts = _shifts(total, geometry)
-        parts = lowered.reshape(shifts.shape)
-        for j in range(width):
-            self.add(shifts[:, :, j], parts[:, :, j], out=shifts[:, :, j])
-        return self._crop(total, geometry)
+        return dx
+
+    def _row_gradients(self, weight: Array, dy: Array, geometry: Geometry, out: Array) -> None:
+        """Each input row collects from a band of output rows, which is shorter near the edges."""
+        size, step, maps = geometry.size[0], geometry.stride[0], geometry.maps
+        order = sorted(range(size), key=lambda i: (i % step, -i))
+        kernels = self._spread(weight, _slots(geometry)[:, order].transpose(2, 3, 1, 0))
+        kernels = kernels.reshape(-1, size * maps)
+        alike: dict[tuple[int, ...], list[int]] = {}
+        for row in range(geometry.before[0], geometry.before[0] + len(out)):
+            met = tuple(i for i in order if (row - i) % step == 0 and 0 <= row - i < len(dy) * step)
+            alike.setdefault(met, []).append(row)
+        for met, rows in alike.items():
+            if met:
+                first = order.index(met[0]) * maps
+                bands = _bands(dy[(rows[0] - met[0]) // step :, :, np.newaxis], len(met), 1)
+                into = out[rows[0] - geometry.before[0] :: step][: len(rows)]
+                self.matmul(kernels[:, first : first + len(met) * maps], bands[: len(rows)], into)
 
     def _spread(self, weight: Array, slots: Array) -> Array:
         """The weights in the arrangement of `slots`, with zeros where there is no connection."""

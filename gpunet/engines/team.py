@@ -7,7 +7,7 @@ import numpy as np
 
 Meet = Callable[[], object]
 
-_UFUNC_BUFFER = 256
+_UFUNC_BUFFER = 512
 """NumPy copies strided operands into a buffer to get longer loops. From here up that is a loss."""
 
 

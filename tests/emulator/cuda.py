@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from .build import CompileException
 from .machine import DEFAULT_SHARED, OutOfMemoryError, machine
 
-__all__ = ["Device", "compiler", "get_current_stream", "memory", "runtime"]
+__all__ = ["Device", "compiler", "get_current_stream", "memory", "nvrtc", "runtime"]
 
 _selected = [0]
 
@@ -73,6 +73,7 @@ def _properties(device):
 
 compiler = SimpleNamespace(CompileException=CompileException)
 memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
+nvrtc = SimpleNamespace(getVersion=lambda: (12, 9))
 runtime = SimpleNamespace(
     CUDARuntimeError=CUDARuntimeError,
     deviceSynchronize=_synchronize,

@@ -10,7 +10,7 @@ from .arrays import ndarray, on_device
 from .machine import DEFAULT_SHARED, KernelFault, allocate, launch, machine
 
 __all__ = ["RawKernel", "array", "asarray", "asnumpy", "cuda", "dot", "empty", "empty_like"]
-__all__ += ["get_array_module", "lib", "ndarray"]
+__all__ += ["get_array_module", "get_default_memory_pool", "lib", "ndarray"]
 __version__ = "14.0.0+emulator"
 
 DTYPES = ["bool_", "dtype", "float32", "float64", "int32", "int64", "intp", "uint8", "uint64"]
@@ -102,6 +102,10 @@ def get_array_module(*args):
     from . import cupy
 
     return cupy if ndarray in map(type, args) else np
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: 0, get_limit=lambda: 0)
 
 
 def _slot(argument):

@@ -34,3 +34,6 @@ class Record:
     """How a picture file becomes a sample: "strokes" or "plain"."""
     columns: tuple[str, ...] | None = None
     """The features' names, where a table's header gave them."""
+
+    def __post_init__(self) -> None:
+        self.vector.flags.writeable = False  # so engines can tell by identity that it is loaded

@@ -20,7 +20,7 @@ from numpy.typing import DTypeLike
 from gpunet.backend.base import Array, Backend, Plan, to_host
 from gpunet.backend.geometry import Geometry
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 _AVX512 = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 
 
@@ -89,8 +89,8 @@ class CpuPlan(Plan):
         # NumPy aligns to 16 bytes only, which makes every 64-byte vector straddle two cache lines.
         item = np.dtype(dtype or self.backend.dtype)
         size = math.prod(shape) * item.itemsize
-        memory = np.zeros(size + _CACHE_LINE, np.uint8)
-        start = -memory.ctypes.data % _CACHE_LINE
+        memory = np.zeros(size + CACHE_LINE, np.uint8)
+        start = -memory.ctypes.data % CACHE_LINE
         return memory[start : start + size].view(item).reshape(shape)
 
     def matmul(self, a: Array, b: Array, out: Array = None) -> Array:

@@ -78,12 +78,17 @@ class Backward:
     """
 
     def __init__(
-        self, forward: Forward, loss: Loss, classes: bool, curvature: bool = False
+        self,
+        forward: Forward,
+        loss: Loss,
+        classes: bool,
+        curvature: bool = False,
+        gradient: Array = None,
     ) -> None:
         self.forward = forward
         plan, network, samples = forward.plan, forward.network, forward.samples
         self.weights = plan.zeros(samples)
-        self.gradient = plan.zeros(network.parameters)
+        self.gradient = plan.zeros(network.parameters) if gradient is None else gradient
         if classes:
             self.targets = plan.zeros(samples, dtype=np.int32)
             rows = plan.constant(np.arange(network.outputs)[:, None], np.int32)

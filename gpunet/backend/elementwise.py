@@ -63,7 +63,7 @@ class View:
 
 @dataclass(frozen=True)
 class Step:
-    """out = operation(*operands). An operand is `out` itself, or has no element in common with it."""
+    """out = operation(*operands). An operand is `out` itself, or shares no element with it."""
 
     operation: str
     operands: tuple[View | float, ...]

@@ -1,0 +1,159 @@
+"""Does a GPU engine compute what NumPy computes? Asked once for each network, and remembered."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+from gpunet import cache, recipes
+from gpunet.backend import devices
+from gpunet.backend.base import Array, to_host
+from gpunet.backend.cpu import CpuBackend
+from gpunet.backend.geometry import framed, volume
+from gpunet.engines.array import ArrayEngine
+from gpunet.engines.base import Engine, Feed, Job, Steps, Trainer
+from gpunet.errors import DeviceError, LimitError
+from gpunet.layers import BUILT_IN
+from gpunet.network import Network
+
+SAMPLES = 4
+
+TOLERANCE = 2e-3
+"""Rounding gives about 1e-6. This leaves room for a few of a large network's ReLUs to tip."""
+
+_DRAWS = 3
+"""In a small layer one tipped ReLU is a large difference, but only a fault shows in every draw."""
+
+
+class Trial:
+    """Random data and weights for a network, and steps of the default recipe.
+
+    So the kernels that a trial compiles are the ones that a default run goes on to use.
+    """
+
+    def __init__(self, network: Network, samples: int = SAMPLES, seed: int = 0) -> None:
+        self.network, self._random = network, np.random.default_rng(seed)
+        shape = network.input_shape
+        pictures, classes = len(shape) == 3, network.gives_distances or network.outputs > 1
+        inner = shape[0], *(side - 4 for side in shape[1:])
+        stored = volume(inner if pictures and framed(inner) == shape else shape)
+        self.feed = Feed(stored, 1 / 128, -1.0)
+        self.recipe = recipes.fast(recipes.Problem(network, samples, pictures, classes))
+        self.inputs = self._random.integers(0, 256, (samples, math.prod(stored)), np.uint8)
+        if classes:
+            self.targets: Array = self._random.integers(0, network.outputs, samples, np.int32)
+        else:
+            self.targets = self._random.random((samples, 1), np.float32)
+        self.state = np.zeros((1 + self.recipe.optimizer.slots, network.size), np.float32)
+        self.state[0] = network.initial(self._random)
+        self.state[2:] = 1  # From zero, Adam would turn rounding noise into full steps.
+
+    def trainer(self, engine: Engine, batch_size: int) -> Trainer:
+        recipe = self.recipe
+        terms = recipe.distortion.terms if recipe.distort else 0
+        trainer = engine.trainer(Job(self.feed, recipe.loss, recipe.optimizer, batch_size, terms))
+        trainer.set_data(self.inputs, self.targets)
+        trainer.set_state(0, self.state)
+        return trainer
+
+    def steps(self, count: int, batch_size: int, rate: float) -> Steps:
+        recipe, samples = self.recipe, np.arange(count * batch_size, dtype=np.int32)
+        coefficients = recipe.optimizer.coefficients(np.full(count, rate), np.arange(count))
+        warps = None
+        if recipe.distort:
+            uniform = self._random.random((len(samples), recipe.distortion.draws))
+            warps = recipe.distortion.warps(uniform, recipe.distort, self.feed.shape)
+        return Steps(samples % len(self.inputs), coefficients.astype(np.float32), warps)
+
+    def difference(self, engine: Engine) -> float:
+        """The largest relative difference from NumPy in the outputs and in one training step."""
+        step = self.steps(1, len(self.inputs), rate=1.0)
+        reference = ArrayEngine(self.network, CpuBackend(threads=1))
+        wanted = self._results(reference, step)
+        try:
+            got = self._results(engine, step)
+        except LimitError:
+            raise
+        except Exception as error:  # from the compiler, the driver, cuBLAS or a user's layer
+            raise DeviceError(
+                f"On {engine.backend.name} the {engine.name} engine fails "
+                f"({devices.summary(error)}). Use --device cpu."
+            ) from error
+        with np.errstate(all="ignore"):
+            ratios = [
+                np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) + floor + 1e-30)
+                for (ours, _), (theirs, floor) in zip(got, wanted, strict=True)
+            ]
+        return float(np.max(ratios)) if np.isfinite(ratios).all() else math.inf
+
+    def _results(self, engine: Engine, step: Steps) -> list[tuple[Array, float]]:
+        """Arrays to compare, each with the size below which it is only rounding."""
+        with engine.backend.active():
+            engine.load(self.state[0])
+            results = [(to_host(engine.outputs(self.feed, self.inputs)), 0.0)]
+            if self.network.parameters:
+                trainer = self.trainer(engine, len(step.samples))
+                results.append((np.array(trainer.run([step])), 1e-3))
+                for change in trainer.state(0) - self.state:
+                    floor = 1e-3 * float(np.linalg.norm(change))
+                    results += [(part, floor) for part in self.network.views(change).values()]
+        return results
+
+
+def verify(engine: Engine, afresh: bool = False, samples: int = SAMPLES) -> float:
+    """A GPU engine's difference from NumPy, cached. One above `TOLERANCE` is a `DeviceError`."""
+    file = _verdict_file(engine, samples)
+    found = None if afresh or not file else _recall(file)
+    if found is None:
+        found = _measure(engine, samples)
+        if file:
+            with suppress(OSError):
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_text(f"{found!r}\n")
+    if not found <= TOLERANCE:
+        raise DeviceError(
+            f"On {engine.backend.name} the {engine.name} engine differs from NumPy by {found:.2g}, "
+            f"where {TOLERANCE:g} is allowed. Use --device cpu; gpunet check tests it again."
+        )
+    return found
+
+
+def _measure(engine: Engine, samples: int) -> float:
+    least = math.inf
+    for seed in range(_DRAWS):
+        least = min(least, Trial(engine.network, samples, seed).difference(engine))
+        if least <= TOLERANCE:
+            break
+    return least
+
+
+def _recall(file: Path) -> float | None:
+    try:
+        text = file.read_text()
+        return float(text) if text.endswith("\n") else None
+    except (OSError, ValueError):
+        return None
+
+
+def _verdict_file(engine: Engine, samples: int) -> Path | None:
+    """Named after all that the verdict depends on. None for a user's layers, whose code changes."""
+    if any(type(layer) not in BUILT_IN for layer in engine.network.layers):
+        return None
+    backend, cupy = engine.backend, engine.backend.xp
+    versions = cupy.__version__, cupy.cuda.nvrtc.getVersion(), devices.driver_version()
+    facts = engine.name, engine.network, samples, backend.name, backend.hardware, versions
+    digest = hashlib.sha256(repr(facts).encode())
+    for source in _kernel_sources():
+        digest.update(source.read_bytes())
+    return cache.folder() / "verdicts" / digest.hexdigest()[:32]
+
+
+def _kernel_sources() -> Iterator[Path]:
+    """The CUDA files, and the Python that composes and launches them."""
+    yield from sorted(Path(import_module("gpunet_cuda").__path__[0]).rglob("*.cu*"))
+    for package in ("backend", "engines", "layers"):
+        yield from sorted((Path(__file__).parents[1] / package).rglob("*.py"))

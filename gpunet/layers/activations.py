@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
+
 from gpunet.backend.base import Array, Plan
 
 
@@ -57,10 +59,12 @@ class Relu(Activation):
     gain = 2.0
 
     def plan_forward(self, plan: Plan, a: Array) -> None:
-        plan.apply("maximum", a, 0.0, out=a)
+        # NumPy vectorises maximum and minimum against a row, but not against one number.
+        plan.apply("maximum", a, plan.zeros(*a.shape[1:]), out=a)
 
     def plan_slope(self, plan: Plan, y: Array) -> Array:
-        return plan.apply("greater", y, 0.0, out=plan.zeros(*y.shape, dtype=bool))
+        plan.apply("minimum", y, plan.constant(np.ones(y.shape[1:])), out=y)
+        return plan.apply("ceil", y, out=y)
 
 
 ACTIVATIONS: dict[str, Activation] = {

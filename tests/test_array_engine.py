@@ -29,7 +29,7 @@ tiles = st.sampled_from([1, 2, None])
 def engine_for(case, tile=None, threads=2, dtype=np.float64):
     backend = CpuBackend(threads, dtype)
     if tile:
-        backend.tile_units = tile * case.network.units
+        backend.largest_tile = lambda units, parameters: tile
     engine = ArrayEngine(case.network, backend)
     engine.load(case.vector)
     return engine

@@ -63,6 +63,10 @@ class Backend(ABC):
     def hardware(self) -> str:
         """The processor's name, for reports."""
 
+    def largest_tile(self, units: int, parameters: int) -> int:
+        """How many samples of a network with so many units and parameters one pass should take."""
+        return self.tile_units // units
+
     @abstractmethod
     def plan(self) -> "Plan": ...
 

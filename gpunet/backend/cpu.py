@@ -9,19 +9,17 @@ import math
 import os
 import platform
 from contextlib import AbstractContextManager
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
+from gpunet.backend import blas
 from gpunet.backend.base import Array, Backend, Plan, to_host
 from gpunet.backend.geometry import Geometry
 
 CACHE_LINE = 64
-_AVX512 = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 
 
 class CpuBackend(Backend):
@@ -40,13 +38,18 @@ class CpuBackend(Backend):
         names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
         return f"{names[0] if names else platform.machine()}, {self.threads} cores"
 
+    def largest_tile(self, units: int, parameters: int) -> int:
+        # A tile may outgrow the cache where reading the weights again would cost more, and to
+        # keep the innermost loops a vector long.
+        cached = max(self.tile_units, 2 * parameters) // units
+        return max(cached, min(16, 16 * self.tile_units // units))
+
     def plan(self) -> Plan:
         return CpuPlan(self)
 
     def active(self) -> AbstractContextManager[object]:
         # Our threads split the batch; BLAS threads on top of them would only fight for the cores.
-        limit: AbstractContextManager[object] = _blas().limit(limits=1)
-        return limit
+        return blas.one_thread
 
     def free_bytes(self) -> float:
         return math.inf
@@ -63,27 +66,6 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-def _small_kernels_pay(maps: int, depth: int, length: int, pieces: int) -> bool:
-    """Whether to cut a (maps, length) x (length, depth) product into pieces along its depth.
-
-    With AVX-512, OpenBLAS skips its packing for results of up to 1,200 numbers from a million
-    multiplications or fewer, and is then twice as fast. Elsewhere pieces only cost.
-    """
-
-    def small(rows: int) -> bool:
-        return rows * maps <= 1200 and length >= 32 and rows * maps * length <= 1_000_000
-
-    kernels = {info.get("architecture") for info in _blas().info()}
-    return bool(kernels & _AVX512) and small(depth // pieces) and not small(depth)
-
-
 class CpuPlan(Plan):
     def zeros(self, *shape: int, dtype: DTypeLike | None = None) -> Array:
         # NumPy aligns to 16 bytes only, which makes every 64-byte vector straddle two cache lines.
@@ -93,10 +75,28 @@ class CpuPlan(Plan):
         start = -memory.ctypes.data % CACHE_LINE
         return memory[start : start + size].view(item).reshape(shape)
 
+    def copy(self, source: Array, out: Array = None) -> Array:
+        out = self.zeros(*source.shape) if out is None else out
+        run = out.shape[-1] * out.itemsize
+        alike = (source.shape, source.dtype) == (out.shape, out.dtype) and out.ndim > 1
+        if (
+            alike
+            and out.itemsize < run <= 512
+            and source.strides[-1] == out.strides[-1] == out.itemsize
+        ):
+            # Short rows move faster as single elements than as loops of their own.
+            super().copy(source.view(f"V{run}"), out.view(f"V{run}"))
+            return out
+        return super().copy(source, out)
+
     def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
         if a.shape[-1] == 1:  # an outer product, which matmul would not hand to BLAS
             return self.multiply(a, b, out)
-        return super().matmul(a, b, out)
+        if out is None:
+            stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+            out = self.zeros(*stack, a.shape[-2], b.shape[-1])
+        self.record(np.matmul, *blas.in_blocks(a, b, out))
+        return out
 
     def sum(self, a: Array, axis: int, out: Array = None) -> Array:
         # A product with ones is several times faster than NumPy's reduction.
@@ -135,15 +135,8 @@ class CpuPlan(Plan):
 
     def kernel_gradient(self, saved: Array, dy: Array, geometry: Geometry, out: Array) -> None:
         bands = _bands(saved, geometry.size[0], geometry.stride[0])
-        rows, depth, length = bands.shape
-        split = (
-            geometry.size[0]
-            if _small_kernels_pay(geometry.maps, depth, length, geometry.size[0])
-            else 1
-        )
-        parts = bands.reshape(rows, split, -1, length)
-        per_row = self.matmul(dy.reshape(rows, 1, geometry.maps, length), parts.swapaxes(2, 3))
-        slots = _slots(geometry).reshape(geometry.maps, split, -1).swapaxes(0, 1).ravel()
+        per_row = self.matmul(dy.reshape(len(dy), geometry.maps, -1), bands.swapaxes(1, 2))
+        slots = _slots(geometry).ravel()
         wanted = np.argsort(slots, kind="stable")[: out.size]
         self.take(self.sum(per_row, 0).reshape(-1), wanted, _view(out, -1))
 

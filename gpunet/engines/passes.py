@@ -9,14 +9,18 @@ from gpunet.backend.base import Array, Backend
 from gpunet.backend.geometry import volume
 from gpunet.distortion import plan_warp
 from gpunet.engines.base import Feed
-from gpunet.layers.activations import ACTIVATIONS
+from gpunet.layers.activations import ACTIVATIONS, Activation
 from gpunet.layers.base import Site
+from gpunet.layers.pooling import MaxPool
 from gpunet.losses import Loss
 from gpunet.network import Network, Stage
 
 
 class Forward:
-    """Fill `inputs` (and `warps`), run `plan`, and read `outputs` or `activations`."""
+    """Fill `inputs` (and `warps`), run `plan`, and read `outputs`.
+
+    `activations` holds the outputs of all layers if `every_layer` is set.
+    """
 
     def __init__(
         self,
@@ -27,6 +31,7 @@ class Forward:
         stored: Any,
         samples: int,
         warp_terms: int = 0,
+        every_layer: bool = False,
     ) -> None:
         self.network, self.samples = network, samples
         self.plan = plan = backend.plan()
@@ -36,10 +41,11 @@ class Forward:
         self.activations: list[Array] = []
         self.saved: list[Any] = []
         x = self._intake(feed)
-        for stage in network.stages:
+        self.functions = _functions(network, every_layer)
+        for stage, function in zip(network.stages, self.functions, strict=True):
             x, saved = stage.layer.plan_forward(plan, self.site(stage, {}), x)
-            if stage.layer.activation:
-                ACTIVATIONS[stage.layer.activation].plan_forward(plan, x)
+            if function:
+                function.plan_forward(plan, x)
             self.activations.append(x)
             self.saved.append(saved)
         self.outputs = plan.flatten(x)
@@ -106,10 +112,12 @@ class Backward:
         dy = plan.unflatten(plan.multiply(dy, self.weights, out=dy), network.output_shape)
 
         gradients = network.views(self.gradient)
-        trail = list(zip(network.stages, forward.activations, forward.saved, strict=True))
-        for stage, y, saved in reversed(trail):
-            if stage.layer.activation:
-                slope = ACTIVATIONS[stage.layer.activation].plan_slope(plan, y)
+        trail = zip(
+            network.stages, forward.functions, forward.activations, forward.saved, strict=True
+        )
+        for stage, function, y, saved in reversed(list(trail)):
+            if function:
+                slope = function.plan_slope(plan, y)
                 for _ in range(2 if curvature else 1):
                     plan.multiply(dy, slope, out=dy)
             step = stage.layer.plan_curvature if curvature else stage.layer.plan_backward
@@ -122,3 +130,13 @@ class Backward:
             self._weighting = used, batch
             self.weights[:used].fill(1 / batch)
             self.weights[used:].fill(0)
+
+
+def _functions(network: Network, every_layer: bool) -> list[Activation | None]:
+    """The function to apply after each layer. All of them rise, so one that comes before a max
+    pooling can as well come after it, where there are fewer units."""
+    functions = [ACTIVATIONS.get(layer.activation or "") for layer in network.layers]
+    for n, layer in enumerate(network.layers[1:], 1):
+        if isinstance(layer, MaxPool) and not every_layer:
+            functions[n - 1 : n + 1] = None, functions[n - 1]
+    return functions

@@ -31,12 +31,9 @@ _STAGED_VALUES = 4_000_000
 
 
 def tile_size(network: Network, backend: Backend, samples: int) -> int:
-    """How many of `samples` go through the layers at once.
-
-    A tile may outgrow the cache where reading the weights once more would cost more.
-    """
-    room = max(backend.tile_units, 2 * network.parameters)
-    tiles = math.ceil(samples / 2 ** int(math.log2(max(1, room // network.units))))
+    """How many of `samples` go through the layers at once."""
+    most = max(1, backend.largest_tile(network.units, network.parameters))
+    tiles = math.ceil(samples / 2 ** int(math.log2(most)))
     if backend.name == "cpu" and samples * network.connections >= 2 * _SHARD_CONNECTIONS:
         tiles += tiles % 2
     return math.ceil(samples / tiles)
@@ -81,7 +78,15 @@ class Inference(Tiled):
 
     def prepare(self, backend: Backend, shared: Shared, worker: int, workers: int) -> Work:
         tile, inputs = self.tile, shared["inputs"]
-        forward = Forward(self.network, backend, shared["parameters"], self.feed, self.stored, tile)
+        forward = Forward(
+            self.network,
+            backend,
+            shared["parameters"],
+            self.feed,
+            self.stored,
+            tile,
+            every_layer=self.first == 0,
+        )
         results = [
             (shared[str(n)], y) for n, y in enumerate(forward.activations) if n >= self.first
         ]
@@ -148,6 +153,8 @@ class Training(Tiled):
                 used = min(tile, starts.stop - start)
                 for own, source in staged:
                     own[:used] = source[start : start + used]
+                if used < tile:  # a custom layer may make NaN of a blank sample, and 0 * NaN is NaN
+                    forward.inputs[used:] = shared["inputs"][start : start + 1]
                 backward.weigh(used, (starts.stop - 1) % batch + 1)
                 forward.plan.run()
                 shared["losses"][start : start + used] = backward.losses[:used]

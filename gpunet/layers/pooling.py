@@ -31,6 +31,13 @@ class Pooling(Layer):
         (maps, height, width), (down, across) = volume(shape), self.window(shape)
         return like(shape, maps, height // down, width // across)
 
+    def _pool(self, plan: Plan, site: Site, ufunc: str, x: Array) -> tuple[Array, Array, Array]:
+        """Fold each window down and then across. Returns the result, and the parts of each fold."""
+        down, across = self.window(site.input)
+        rows = _parts(x, _DOWN, down)
+        columns = plan.copy(_parts(_fold(plan, ufunc, rows), _ACROSS, across))
+        return _fold(plan, ufunc, columns), rows, columns
+
 
 @dataclass(frozen=True)
 class Subsample(Pooling):
@@ -46,8 +53,7 @@ class Subsample(Pooling):
         return {"weight": 1 / math.prod(self.window(shape))}
 
     def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Array]:
-        down, across = self.window(site.input)
-        sums = _fold(plan, "add", _fold(plan, "add", x, _DOWN, down), _ACROSS, across)
+        sums = self._pool(plan, site, "add", x)[0]
         y = plan.multiply(sums, site.parameters["weight"][:, None, None])
         return plan.add(y, site.parameters["bias"][:, None, None], out=y), sums
 
@@ -80,43 +86,47 @@ class MaxPool(Pooling):
         return math.prod(self.output_shape(shape)) * math.prod(self.window(shape))
 
     def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Any]:
-        down, across = self.window(site.input)
-        columns = _fold(plan, "maximum", x, _DOWN, down)
-        y = _fold(plan, "maximum", columns, _ACROSS, across)
-        return y, (x, columns, y)
+        y, rows, columns = self._pool(plan, site, "maximum", x)
+        return y, (rows, columns)
 
     def plan_backward(self, plan: Plan, site: Site, saved: Any, dy: Array) -> Array:
         if site.first:
             return None
-        (x, columns, y), (down, across) = saved, self.window(site.input)
-        return _route(plan, x, columns, _route(plan, columns, y, dy, _ACROSS, across), _DOWN, down)
+        rows, columns = saved
+        dx = plan.maps(site.input, dy.shape[3])
+        shares = plan.zeros(*columns.shape)
+        _route(plan, columns, dy, shares)
+        by_rows = plan.zeros(*rows.shape[1:])
+        plan.copy(shares, out=_parts(by_rows, _ACROSS, len(columns)))
+        _route(plan, rows, by_rows, _parts(dx, _DOWN, len(rows)))
+        return dx
 
     def plan_curvature(self, plan: Plan, site: Site, saved: Any, hy: Array) -> Array:
         return self.plan_backward(plan, site, saved, hy)  # its slopes are 0 and 1
 
 
-def _parts(x: Array, axis: int, size: int) -> list[Array]:
-    """Views of the first, second, ... unit of every window along an axis."""
-    end = x.shape[axis] // size * size
-    return [x[(slice(None),) * axis + (slice(i, end, size),)] for i in range(size)]
+def _parts(x: Array, axis: int, size: int) -> Array:
+    """A view whose first axis runs over the units of each window along `axis`."""
+    windows = x.shape[axis] // size
+    whole = x[(slice(None),) * axis + (slice(windows * size),)]
+    split = whole.reshape(*x.shape[:axis], windows, size, *x.shape[axis + 1 :])
+    return split.transpose(axis + 1, *(n for n in range(5) if n != axis + 1))
 
 
-def _fold(plan: Plan, ufunc: str, x: Array, axis: int, size: int) -> Array:
-    first, *others = _parts(x, axis, size)
+def _fold(plan: Plan, ufunc: str, parts: Array) -> Array:
+    first, *others = parts
     total = plan.apply(ufunc, first, others[0]) if others else plan.copy(first)
     for part in others[1:]:
         plan.apply(ufunc, total, part, out=total)
     return total
 
 
-def _route(plan: Plan, x: Array, largest: Array, dy: Array, axis: int, size: int) -> Array:
-    """Hand each gradient to the first unit of its window that holds the largest value."""
-    dx = plan.zeros(*x.shape)
+def _route(plan: Plan, parts: Array, dy: Array, shares: Array) -> None:
+    """Hand each gradient to the first of its window's parts that no later one exceeds."""
     wins = plan.zeros(*dy.shape, dtype=bool)
-    *earlier, last = _parts(dx, axis, size)
-    for part, share in zip(_parts(x, axis, size), earlier, strict=False):
-        plan.multiply(dy, plan.apply("equal", part, largest, out=wins), out=share)
-        dy = plan.subtract(dy, share, out=last)
-    if not earlier:
-        plan.copy(dy, out=last)
-    return dx
+    for n in range(len(parts) - 1):
+        rest = parts[-1] if n == len(parts) - 2 else _fold(plan, "maximum", parts[n + 1 :])
+        plan.multiply(dy, plan.apply("greater_equal", parts[n], rest, out=wins), out=shares[n])
+        dy = plan.subtract(dy, shares[n], out=shares[-1])
+    if len(parts) == 1:
+        plan.copy(dy, out=shares[0])

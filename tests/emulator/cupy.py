@@ -15,7 +15,18 @@ __version__ = "14.0.0+emulator"
 
 DTYPES = ["bool_", "dtype", "float32", "float64", "int32", "int64", "intp", "uint8", "uint64"]
 UFUNCS = [
-    *("abs", "absolute", "add", "divide", "equal", "exp", "floor", "greater", "greater_equal"),
+    *(
+        "abs",
+        "absolute",
+        "add",
+        "ceil",
+        "divide",
+        "equal",
+        "exp",
+        "floor",
+        "greater",
+        "greater_equal",
+    ),
     *("isfinite", "isnan", "less", "less_equal", "log", "log1p", "logaddexp", "logical_and"),
     *("logical_not", "logical_or", "matmul", "maximum", "minimum", "multiply", "negative"),
     *("not_equal", "reciprocal", "rint", "sign", "sqrt", "square", "subtract", "tanh"),

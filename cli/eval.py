@@ -53,7 +53,9 @@ def command(
         say(f"Mean absolute error: {result['mean_absolute_error']:.4g}")
 
 
-def _print_confusion(classes: list[Any], confusion: list[list[int]]) -> None:
+def _print_confusion(classes: list[Any], confusion: list[list[int]] | None) -> None:
+    if confusion is None:
+        return
     say()
     if len(classes) <= _WIDEST_MATRIX:
         rows = ([name, *counts] for name, counts in zip(classes, confusion, strict=True))

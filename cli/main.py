@@ -1,5 +1,7 @@
 """The command group, and how failures end."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -25,15 +27,33 @@ class Commands(click.Group):
         command: click.Command = import_module(f".{cmd_name}", __package__).command
         return command
 
+    def make_context(self, *arguments: Any, **keywords: Any) -> click.Context:
+        with _one_line():
+            return super().make_context(*arguments, **keywords)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _one_line():
             return super().invoke(ctx)
-        except GpunetError as error:
-            raise click.ClickException(inert(error)) from error
-        except MemoryError as error:
-            raise click.ClickException(
-                "Out of memory. Lower --batch-size, or use a smaller network or less data."
-            ) from error
+
+
+@contextmanager
+def _one_line() -> Iterator[None]:
+    """End each failure that the user can put right with one line, and no traceback."""
+    try:
+        yield
+    except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+        raise
+    except click.UsageError as error:
+        raise click.UsageError(inert(error.format_message())) from error
+    except GpunetError as error:
+        raise click.ClickException(inert(error)) from error
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}." if error.filename else error
+        raise click.ClickException(inert(cause)) from error
+    except MemoryError as error:
+        raise click.ClickException(
+            "Out of memory. Lower --batch-size, or use a smaller network or less data."
+        ) from error
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -42,7 +42,7 @@ data = click.option(
     "--data",
     default="sample",
     show_default=True,
-    help="sample, mnist, fashion-mnist, kmnist, or a path: IDX files, .npz, class folders, a table.",
+    help="sample, mnist, fashion-mnist, kmnist, or a path to IDX, .npz, class folders or a table.",
 )
 test_data = click.option(
     "--test-data", help="A separate test set. Default: the data's own, or a fifth held out."

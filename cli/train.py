@@ -1,24 +1,16 @@
 """gpunet train"""
 
-import shlex
-import signal
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from gpunet.errors import DivergenceError, ModelFileError
+from gpunet.errors import DivergenceError
 
 from . import options
+from .interruption import Interruption
 from .output import error_text, note, print_json, say
 from .progress import Reporter, bar
-
-if TYPE_CHECKING:
-    from gpunet.destination import Destination
 
 
 @click.command("train")
@@ -69,12 +61,16 @@ def command(
     **settings: Any,
 ) -> None:
     """Train a network, test it and save the model."""
+    interruption = click.get_current_context().with_resource(Interruption())
     from gpunet import model_file, sources
     from gpunet.destination import claim
     from gpunet.model import Model
 
     if start and network:
         raise click.UsageError("--from brings its own network. Leave out --network.")
+    for source in map(str, filter(None, (data, test_data, network, layers))):
+        if out and out.is_file() and Path(source).is_file() and out.samefile(source):
+            raise click.UsageError(f"--out would replace {source}. Give the model another name.")
     record = model_file.read(start, options.custom_layers(layers)) if start else None
     material = sources.for_training(
         data,
@@ -98,26 +94,30 @@ def command(
     note(f"Device: {model.engines.note}")
 
     classes = model.classes is not None
-    with (
-        claim(out, Path(name).name.removesuffix(".py"), resume) as destination,
-        _resumable(destination),
-    ):
+    with claim(out, Path(name).name.removesuffix(".py"), resume) as destination:
+        interruption.destination = destination
+        if resume and not destination.checkpoint.exists():
+            note(f"There is no checkpoint {destination.checkpoint}, so the run starts afresh.")
         if not resume and (earlier := destination.set_aside()):
             note(f"Starting afresh. The checkpoint of an unfinished run is now {earlier}.")
-        with bar() as show:
-            model.fit(
-                train.inputs,
-                train.labels,
-                recipe=recipe or ("fine-tune" if start else "fast"),
-                input_range=input_range,
-                held_out=(test.inputs, test.labels),
-                checkpoint=destination.checkpoint,
-                resume=resume,
-                progress=(reporter := Reporter(show, classes)),
-                **settings,
-            )
-        model.save(destination.model)
-        destination.checkpoint.unlink()
+        try:
+            with bar() as show:
+                model.fit(
+                    train.inputs,
+                    train.labels,
+                    recipe=recipe or ("fine-tune" if start else "fast"),
+                    input_range=input_range,
+                    held_out=(test.inputs, test.labels),
+                    checkpoint=destination.checkpoint,
+                    resume=resume,
+                    progress=(reporter := Reporter(show, classes)),
+                    **settings,
+                )
+        except DivergenceError:
+            destination.checkpoint.unlink(missing_ok=True)  # it would only diverge again
+            raise
+        interruption.hold()
+        saved = destination.finish(model.save)
 
     first, last = reporter.seen[0], reporter.seen[-1]
     speed = (last.done - first.done) / last.seconds if last.seconds else 0.0
@@ -132,41 +132,9 @@ def command(
                 "train_seconds": last.seconds,
                 "samples_per_second": speed,
                 "test_error": error,
-                "model_file": str(destination.model),
+                "model_file": str(saved),
             }
         )
     say(f"Trained in {last.seconds:.1f} s on {model.device}, at {speed:,.0f} samples/s")
     say(f"Test error: {error_text(error, classes)}")
-    say(f"Saved {destination.model}")
-
-
-@contextmanager
-def _resumable(destination: "Destination") -> Iterator[None]:
-    """End an interrupted run with the command that continues it."""
-
-    def stop(number: int, frame: FrameType | None) -> None:
-        signal.signal(number, signal.SIG_IGN)  # a second Ctrl-C must not cut the checkpoint short
-        raise SystemExit(128 + number)
-
-    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    except DivergenceError:
-        destination.checkpoint.unlink(missing_ok=True)
-        raise
-    except (SystemExit, ModelFileError) as failure:
-        writing = isinstance(failure, SystemExit) or str(failure).startswith("Cannot write")
-        if writing and destination.checkpoint.exists():
-            arguments = [each for each in sys.argv[1:] if each != "--resume"]
-            note(f"Stopped. To continue: {shlex.join([_program(), *arguments, '--resume'])}")
-        raise
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-def _program() -> str:
-    """How to call gpunet again: by its name if that finds this one, and otherwise by its path."""
-    from shutil import which
-
-    return "gpunet" if which("gpunet") == sys.argv[0] or sys.argv[0] == "-c" else sys.argv[0]
+    say(f"Saved {saved}")

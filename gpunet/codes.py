@@ -18,6 +18,10 @@ def check(code: str, count: int, length: int, characters: str | None) -> None:
     """Refuse a code that cannot give `count` different words of this length."""
     if code not in CODES:
         raise NetworkError(f"unknown code {code!r}. Use one of {', '.join(CODES)}.")
+    if characters is not None and not (
+        isinstance(characters, str) and len(set(characters)) == len(characters) == count
+    ):
+        raise NetworkError(f"`characters` must be a string of {count} different characters.")
     if code == "bitmap":
         characters = characters or string.digits[:count]
         if len(characters) != count or len(set(characters) & set(PRINTABLE)) != count:
@@ -43,6 +47,8 @@ def words(
 
 def bitmaps(characters: str) -> Array:
     """(characters, 12, 7): +1 for ink and -1 for paper."""
+    if odd := set(characters) - set(PRINTABLE):
+        raise NetworkError(f"There is no bitmap of {min(odd)!r}, only of printable ASCII.")
     return _font()[[PRINTABLE.index(character) for character in characters]]
 
 
@@ -51,9 +57,9 @@ def error_correcting(count: int, length: int) -> Array:
 
     Where `length` - 1 is a prime of the form 4k + 3, as 83 is, they are the rows of Paley's
     Hadamard matrix and then their opposites: any two differ in at least half their places, which
-    for many words is the most there can be. Otherwise each is the candidate that lies farthest
-    from those before it.
+    for many words is the most there can be. Otherwise they are words of a linear code.
     """
+    check("error-correcting", count, length, None)
     prime = length - 1
     if (
         prime % 4 == 3
@@ -65,12 +71,28 @@ def error_correcting(count: int, length: int) -> Array:
         rows = np.arange(count)
         shifted = residues[(rows[:, None] + np.arange(prime)) % prime]
         return np.c_[shifted, np.ones(count)] * np.where(rows < prime, 1, -1)[:, None]
-    pool = _different(min(count + 1024, 2**length), length, np.random.default_rng(0))
-    chosen, likeness = [0], pool @ pool[0]
-    while len(chosen) < count:
-        chosen.append(int(likeness.argmin()))
-        likeness = np.maximum(likeness, pool @ pool[chosen[-1]])
-    return pool[chosen]
+    return _linear(count, length)
+
+
+def _linear(count: int, length: int) -> Array:
+    """The best of a few linear codes with random parity bits.
+
+    Two words of a linear code differ by a third, so its distance is its lightest word's weight.
+    """
+    bits, random = max(1, (count - 1).bit_length()), np.random.default_rng(0)
+
+    def draw() -> Array:
+        generator = np.c_[np.eye(bits, dtype=bool), random.random((bits, length - bits)) < 0.5]
+        generator[0] = True  # the first two words are opposites
+        code = np.zeros((1, length), bool)
+        for row in generator:
+            code = np.r_[code, code ^ row]
+        return code
+
+    tries = min(max(20_000_000 // (length << bits), 1), 300)
+    best = max((draw() for _ in range(tries)), key=lambda code: int(code[1:].sum(1).min()))
+    # Flipping the same places in every word keeps the distances, and makes no word all -1.
+    return np.where(best[:count] ^ (random.random(length) < 0.5), 1.0, -1.0)
 
 
 def _different(count: int, length: int, random: np.random.Generator) -> Array:
@@ -84,7 +106,7 @@ def _different(count: int, length: int, random: np.random.Generator) -> Array:
 @cache
 def _font() -> Array:
     """font.txt shows the characters in ASCII order, in bands: a caption, then 12 rows of cells."""
-    glyphs = []
+    glyphs: list[tuple[str, ...]] = []
     for band in Path(__file__).with_name("font.txt").read_text("ascii").strip("\n").split("\n\n"):
         glyphs += zip(*(row.split() for row in band.split("\n")[1:]), strict=True)
     return np.array([[[1.0 if dot == "#" else -1.0 for dot in row] for row in g] for g in glyphs])

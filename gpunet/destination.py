@@ -1,32 +1,46 @@
 """Claiming the file that a run will end in, before the run starts."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from glob import escape
 from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from gpunet.errors import ModelFileError
+from gpunet import storage
+from gpunet.errors import WriteError
 
 
 @dataclass(frozen=True)
 class Destination:
     model: Path
+    named: bool = False
+    """The user chose the name, so a file of that name may be replaced."""
 
     @property
     def checkpoint(self) -> Path:
-        return self.model.with_name(self.model.name + ".checkpoint")
+        return Path(f"{self.model}.checkpoint")
 
     def set_aside(self) -> Path | None:
         """Move an earlier run's checkpoint out of the way, and return where it now is."""
         if not self.checkpoint.exists():
             return None
         names = (Path(f"{self.checkpoint}.{n}") for n in count(1))
-        return self.checkpoint.rename(next(name for name in names if not name.exists()))
+        with storage.writing(self.checkpoint):
+            return self.checkpoint.rename(next(name for name in names if not name.exists()))
+
+    def finish(self, save: Callable[[Path], None]) -> Path:
+        """Save the model, drop the checkpoint, and return where the model is."""
+        if self.named or not os.path.lexists(self.model):
+            save(path := self.model)
+        else:  # another program took the name during the run
+            with claim(None, self.model.stem, resume=False) as other:
+                path = other.finish(save)
+        self.checkpoint.unlink(missing_ok=True)
+        return path
 
 
 @contextmanager
@@ -35,43 +49,47 @@ def claim(out: Path | None, stem: str, resume: bool) -> Iterator[Destination]:
 
     With `resume` that is the name whose checkpoint is the newest.
     """
-    for destination in [Destination(out)] if out else _unused(stem, resume):
-        lock = _lock(destination.model)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            continue
-        except OSError as error:
-            raise ModelFileError(f"Cannot write {destination.model}: {error.strerror}.") from error
-        try:
-            if out or not os.path.lexists(destination.model):
+    for model in [out] if out else _candidates(stem, resume):
+        destination = Destination(model, named=bool(out))
+        with _held(destination) as held:
+            if held and (out or not os.path.lexists(model)):
                 yield destination
                 return
-        finally:
-            Path(lock.lock_file).unlink(missing_ok=True) if os.name == "posix" else None
-            lock.release()
-    raise ModelFileError(f"Another run is training into {out}. Wait for it, or use another --out.")
+    raise WriteError(f"Another run is training into {out}. Wait for it, or use another --out.")
 
 
-def _lock(model: Path) -> FileLock:
-    if model.exists() and not model.is_file():
-        raise ModelFileError(f"Cannot write {model}: it is not a file. Give --out a file's name.")
-    if model.exists() and not os.access(model, os.W_OK):
-        raise ModelFileError(f"Cannot write {model}: it is read-only.")
-    if not model.resolve().parent.is_dir():
-        raise ModelFileError(f"Cannot write {model}: there is no folder {model.parent}.")
-    return FileLock(model.resolve().with_name(f".{model.resolve().name}.lock"))
+@contextmanager
+def _held(destination: Destination) -> Iterator[bool]:
+    """Whether the lock was free. The system releases it if the process is killed."""
+    model = destination.model
+    with storage.writing(model):
+        for path in (model, destination.checkpoint):
+            storage.check_writable(path)
+        lock = FileLock(storage.companion(model, "lock"))
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+    if not lock.is_locked:
+        yield False
+        return
+    try:
+        for path in (model, destination.checkpoint):
+            storage.remove_partial(path)
+        yield True
+    finally:
+        # Safe only before the release: filelock refuses a lock won on a file that has lost its
+        # name. Windows cannot remove an open file, and there filelock removes it afterwards.
+        with suppress(OSError):
+            Path(lock.lock_file).unlink()
+        lock.release()
 
 
-def _unused(stem: str, resume: bool) -> Iterator[Destination]:
+def _candidates(stem: str, resume: bool) -> Iterator[Path]:
     if resume:
-        patterns = (
-            f"{escape(stem)}{n}.safetensors.checkpoint" for n in ("", "-[0-9]", "-[0-9][0-9]")
-        )
-        unfinished = [path for pattern in patterns for path in Path().glob(pattern)]
+        pattern = re.compile(rf"{re.escape(stem)}(-[0-9]+)?\.safetensors\.checkpoint")
+        unfinished = [path for path in Path().iterdir() if pattern.fullmatch(path.name)]
         for path in sorted(unfinished, key=lambda path: -path.stat().st_mtime_ns):
-            yield Destination(path.with_suffix(""))
+            yield path.with_suffix("")
     for n in count(1):
-        destination = Destination(Path(f"{stem}{f'-{n}' * (n > 1)}.safetensors"))
-        if not os.path.lexists(destination.model) and not destination.checkpoint.exists():
-            yield destination
+        model = Path(f"{stem}{f'-{n}' * (n > 1)}.safetensors")
+        if not any(map(os.path.lexists, (model, Destination(model).checkpoint))):
+            yield model

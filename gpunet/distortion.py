@@ -14,6 +14,7 @@ import numpy as np
 
 from gpunet.backend.base import Array, Plan
 from gpunet.backend.geometry import Volume
+from gpunet.settings import bound
 
 AFFINE_TERMS = 3
 
@@ -33,6 +34,11 @@ class Distortion:
     """How far each control point moves."""
     grid: int = 4
     """Control points per side."""
+
+    def __post_init__(self) -> None:
+        bound(self, shift=(0, 1), scale=(0, 1), squeeze=(0, 1), shear=(0, 2), elastic=(0, 1))
+        bound(self, rotate=(0, math.pi))
+        bound(self, whole=True, grid=(2, 16))
 
     @property
     def terms(self) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpunet.backend.base import Array, to_host
 from gpunet.errors import SettingError
+from gpunet.inference import classes_of
 from gpunet.model import Model
 from gpunet.predictor import Predictor, beside
 from gpunet.scaling import Range
@@ -16,9 +17,9 @@ class Ensemble(Predictor):
     """The mean of its models' probabilities or, for regression, of their values."""
 
     def __init__(self, models: Iterable[Model]) -> None:
-        self.models = tuple(models)
-        if not self.models:
-            raise SettingError("An ensemble needs at least one model.")
+        self.models = tuple(models) if isinstance(models, Iterable) else ()
+        if not self.models or not all(isinstance(model, Model) for model in self.models):
+            raise SettingError("An ensemble needs a list of one or more models.")
         for number, model in enumerate(self.models[1:], 2):
             for what, theirs in _terms(model).items():
                 if theirs != _terms(self.models[0])[what]:
@@ -38,6 +39,7 @@ class Ensemble(Predictor):
 
     def probabilities(self, samples: Any, *, input_range: Range | None = None) -> Array:
         """(samples, classes)"""
+        classes_of(self.models[0].record)
         parts = [probabilities for probabilities, _ in self.judge(samples, input_range)]
         return beside(samples, np.concatenate(parts))
 

@@ -33,5 +33,9 @@ class ModelFileError(GpunetError, ValueError):
     """A model or checkpoint cannot be read or written."""
 
 
+class WriteError(ModelFileError):
+    """A file cannot be written, and what was there is unchanged."""
+
+
 class DivergenceError(GpunetError, ArithmeticError):
     """The loss or the parameters stopped being finite."""

@@ -3,8 +3,10 @@
 import hashlib
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -91,6 +93,12 @@ class Lesson:
                 f"The likely cause is the learning rate, {run.recipe.lr:g}: try a tenth of it."
             )
         record = self.so_far(run, epochs)
+        # The last step may have left weights that are finite, and yet overflow.
+        next(
+            inference.outputs(
+                record, engines, replace(self.intake, samples=self.intake.samples[:8])
+            )
+        )
         if not self.problem.classes:
             return record
         screen = rejection.learn(self.intake.scaling, self.inputs, record.screen)
@@ -102,17 +110,19 @@ class Lesson:
             self.record, vector=run.state[0].copy(), loss=run.recipe.loss, history=history
         )
 
-    def identity(self, run: Run) -> dict[str, Any]:
-        """All that decides where a fresh run will end, under the names that a user knows."""
+    def identity(self, seed: int) -> dict[str, Any]:
+        """What decides a run apart from its recipe, under the names that a user knows."""
+        network, vector = self.record.network, self.record.vector
+        drawn = np.array_equal(vector, network.initial(np.random.default_rng(seed)))
         return {
-            "network": describe_network(self.record.network),
+            "network": describe_network(network),
             "number of samples": len(self.inputs),
-            "data": _digest(self.inputs, self.targets),
+            "data": _digest([self.inputs, self.targets]),
             "classes": describe(self.record.targets),
             "scaling": describe(self.record.scaling),
-            "seed": run.seed[0],
-            **describe(run.recipe),
-            "starting weights": _digest(run.state[0]),
+            "seed": seed,
+            # No digest of drawn weights: a later release may draw them in another way.
+            "starting weights": "drawn from the seed" if drawn else _digest([vector]),
         }
 
 
@@ -134,14 +144,20 @@ def fit(
 ) -> Record:
     """See `Model.fit`."""
     lesson = Lesson(record, samples, labels, scaling, input_range, _squared(recipe, settings))
-    recipe = recipes.resolve(recipe, lesson.problem, settings)
+    request, recipe = recipe, recipes.resolve(recipe, lesson.problem, settings)
+    if held_out is not None and (not isinstance(held_out, tuple | list) or len(held_out) != 2):
+        raise SettingError("held_out must be a pair: (samples, labels).")
     exam = Exam(lesson.record, *held_out, input_range) if held_out else None
-    run, epochs = lesson.start(recipe, seed, record.vector), list[Epoch]()
-    keeper = Checkpoint(checkpoint, lesson.identity(run)) if checkpoint else None
-    if resume:
-        if not keeper:
-            raise SettingError("resume=True needs checkpoint=, the file to resume from.")
-        run, epochs = keeper.resume(run)
+    start, keeper = partial(lesson.start, seed=seed, vector=record.vector), None
+    if checkpoint:
+        identity = lesson.identity(seed) | {"test data": exam.digest() if exam else None}
+        keeper = Checkpoint(checkpoint, identity, request, settings)
+    elif resume:
+        raise SettingError("resume=True needs checkpoint=, the file to resume from.")
+    run, epochs = (
+        keeper.resume(recipe, lesson.problem, start) if keeper and resume else (start(recipe), [])
+    )
+    recipe = run.recipe  # a checkpoint brings its own
 
     def report(finished: Epoch | None = None) -> None:
         name, total = engines.pick(recipe.batch_size).name, recipe.epochs * len(lesson.inputs)
@@ -185,14 +201,17 @@ class Exam:
         self._labels = labels_for(labels, len(self._intake))
         self._encoded = inference.targets_of(record).encode(self._labels)
 
+    def digest(self) -> str:
+        return _digest(chain((stored for _, stored in self._intake), [self._encoded]))
+
     def error(self, record: Record, engines: Engines) -> float:
+        goal = record.targets
+        read = goal.decode if isinstance(goal, Quantities) else partial(inference.winners, record)
         parts = inference.outputs(record, engines, self._intake)
-        y = joined(len(self._intake), ((part, y) for part, _, y in parts))
-        if isinstance(record.targets, Quantities):
-            return float(
-                evaluation.regression(self._labels, record.targets.decode(y))["test_error"]
-            )
-        return float((inference.winners(record, y) != self._encoded).mean())
+        answers = joined(len(self._intake), ((part, read(y)) for part, _, y in parts))
+        if isinstance(goal, Quantities):
+            return float(evaluation.regression(self._labels, answers)["test_error"])
+        return float((answers != self._encoded).mean())
 
 
 def _squared(recipe: str | Recipe, settings: Mapping[str, Any]) -> bool:
@@ -205,7 +224,7 @@ def is_squared_error(loss: object) -> bool:
     return isinstance(loss, SquaredError) or loss in ("squared-error", "squared_error")
 
 
-def _digest(*arrays: Array) -> str:
+def _digest(arrays: Iterable[Array]) -> str:
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(np.ascontiguousarray(to_host(array)).data)

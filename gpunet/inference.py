@@ -10,7 +10,7 @@ from gpunet import scaling, targets
 from gpunet.backend.base import Array, to_host
 from gpunet.engines.base import Feed
 from gpunet.engines.choice import Engines
-from gpunet.errors import SettingError
+from gpunet.errors import DivergenceError, SettingError
 from gpunet.losses import Loss
 from gpunet.recipes import usual_loss
 from gpunet.record import Record
@@ -31,7 +31,7 @@ class Intake:
     def of(
         cls, record: Record, samples: Any, kind: str, stated: Range | None, training: bool = False
     ) -> "Intake":
-        samples = numeric(samples)
+        samples, stated = numeric(samples), scaling.valid_range(stated)
         own = record.scaling or scaling.infer(
             samples, record.network.input_shape, kind, stated, training
         )
@@ -58,10 +58,17 @@ def outputs(
 ) -> Iterator[tuple[slice, Array, Array]]:
     """For each chunk: where it lies, its stored samples, and its outputs on the host."""
     engine = engines.pick(len(intake))
-    for part, stored in intake:
+    for part in chunks(intake.samples, record.network.outputs):
+        stored = intake.stored(part)
         with engines.backend.active():
             engine.load(record.vector)
             y = to_host(engine.outputs(intake.feed, stored))
+        if not np.isfinite(y).all():
+            raise DivergenceError(
+                f"The outputs for the sample at index {part.start + np.isfinite(y).all(1).argmin()}"
+                " are not finite. The likely cause is too high a learning rate in training, or "
+                "values far beyond the training data's."
+            )
         yield part, stored, y
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gpunet.backend.base import Array, Plan
+from gpunet.settings import LARGE, bound
 
 SMALLEST_EXPONENT = -40.0
 """Keeps the softmax's tail, and all gradients made from it, clear of slow denormal numbers."""
@@ -41,6 +42,9 @@ class Distance(Loss):
     on_distances = True
     scale: float = 1.0
 
+    def __post_init__(self) -> None:
+        bound(self, scale=(1e-6, 1_000_000))
+
     @property
     def gain(self) -> float:
         return -self.scale
@@ -62,6 +66,10 @@ class Map(Distance):
 
     name = "map"
     j: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        bound(self, j=(0, LARGE))
 
     def plan(self, plan: Plan, y: Array, t: Array) -> tuple[Array, Array]:
         scores = plan.copy(plan.constant(-self.j), out=plan.zeros(len(y) + 1, y.shape[1]))
@@ -97,6 +105,9 @@ class SquaredError(Loss):
 
     name = "squared-error"
     low: float = 0.0
+
+    def __post_init__(self) -> None:
+        bound(self, low=(-10, 0.9))
 
     @property
     def gain(self) -> float:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from threading import RLock
@@ -13,7 +12,7 @@ import numpy as np
 from gpunet import fitting, inference, model_file, rejection, targets, wide
 from gpunet.backend.base import Array, to_host
 from gpunet.engines.choice import Engines
-from gpunet.errors import NetworkError, SettingError
+from gpunet.errors import NetworkError
 from gpunet.fitting import Progress
 from gpunet.inference import Intake
 from gpunet.layers import Custom
@@ -23,6 +22,7 @@ from gpunet.predictor import Predictor, beside, joined
 from gpunet.recipes import Recipe, look_up, named_loss, usual_loss
 from gpunet.record import Epoch, Record
 from gpunet.scaling import KINDS, Range
+from gpunet.settings import number
 from gpunet.targets import Classes, Quantities, labels_for
 
 
@@ -44,8 +44,7 @@ class Model(Predictor):
         classes: Iterable[Any] | None = None,
         scaling: str = "auto",
     ) -> None:
-        if not isinstance(seed, Integral) or seed < 0:
-            raise SettingError(f"The seed must be a whole number of at least 0, not {seed!r}.")
+        seed = number("The seed", seed, 0, 2**128, whole=True)
         look_up(dict.fromkeys(KINDS), scaling, "scaling")
         if isinstance(network, Network):
             network.check_size()
@@ -55,7 +54,7 @@ class Model(Predictor):
         self.record = network
         if classes is not None:
             self.record = replace(network, targets=Classes.of(classes, network.network))
-        self.seed, self._scaling = int(seed), scaling
+        self.seed, self._scaling = seed, scaling
         self.engines = Engines(self.network, device, engine)
         self._lock = RLock()  # the engines' buffers serve one call at a time
 
@@ -193,7 +192,10 @@ class Model(Predictor):
 
         LeNet-5 gives one window per 4 pixels.
         """
-        return beside(pictures, wide.scan(self.record, self.engines.backend, pictures, input_range))
+        return beside(
+            pictures,
+            wide.scan(self.record, self.engines.backend, pictures, input_range, self._scaling),
+        )
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, whole or not at all."""

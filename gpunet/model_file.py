@@ -1,8 +1,9 @@
 """A model as tensors and JSON. The file holds names and settings, never code."""
 
+import inspect
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,15 @@ from gpunet.errors import ModelFileError, NetworkError
 from gpunet.layers import BUILT_IN, Custom, Layer
 from gpunet.losses import LOSSES
 from gpunet.network import Network
-from gpunet.record import Record
+from gpunet.recipes import named_loss
+from gpunet.record import Epoch, Record
 from gpunet.rejection import Screen
 from gpunet.samples import fits
-from gpunet.scaling import SCALINGS
-from gpunet.targets import TARGETS
+from gpunet.scaling import SCALINGS, Pixels
+from gpunet.targets import TARGETS, Quantities
+
+_BUILT_IN = {kind.__name__: kind for kind in BUILT_IN}
+_COMMON = tuple(field.name for field in fields(Layer))
 
 
 def write(path: Path, record: Record) -> None:
@@ -35,23 +40,23 @@ def write(path: Path, record: Record) -> None:
 
 
 def read(path: Path, layers: Iterable[type[Custom]] = ()) -> Record:
-    own = {kind.__name__: kind for kind in layers}
-    with storage.reading(path, "model") as (tensors, facts):
+    own = {kind.__name__: kind for kind in map(_custom_class, layers)}
+    with storage.reading(path, "model") as (facts, fetch):
         described = facts["network"]
         network = Network(
-            described["input"], [_layer(path, each, own) for each in described["layers"]]
+            described["input"], (_layer(path, each, own) for each in described["layers"])
         )
         network.check_size()
         record = Record(
             network,
-            network.pack(tensors),
-            _revive(facts["scaling"], SCALINGS),
-            _revive(facts["targets"], TARGETS),
-            _revive(facts["loss"], LOSSES),
-            facts["screen"] and Screen(**_frozen(facts["screen"])),
-            tuple(facts["history"]),
+            network.pack(fetch({name: slot.shape for name, slot in network.slots.items()})),
+            revive(facts["scaling"], SCALINGS),
+            revive(facts["targets"], TARGETS),
+            revive(facts["loss"], LOSSES),
+            None if facts["screen"] is None else Screen(**frozen(facts["screen"])),
+            tuple(epochs_of(facts["history"])),
             facts["preparation"],
-            _frozen(facts["columns"]),
+            frozen(facts["columns"]),
         )
         _check(record)
         return record
@@ -66,6 +71,30 @@ def describe(value: Any) -> Any:
     return {"kind": kind, **settings} if kind else settings
 
 
+def revive(described: Mapping[str, Any] | None, kinds: Mapping[str, Any]) -> Any:
+    """The inverse of `describe`. A field that is newer than the file takes its default."""
+    if described is None:
+        return None
+    settings = frozen(described)
+    return kinds[settings.pop("kind")](**settings)
+
+
+def frozen(value: Any) -> Any:
+    """JSON's lists as the tuples that they were."""
+    if isinstance(value, dict):
+        return {name: frozen(item) for name, item in value.items()}
+    return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def epochs_of(history: Any) -> list[Epoch]:
+    """A file's history, once it is known to be one."""
+    for entry in history:
+        numbers = all(type(value) in (int, float) for value in entry.values())
+        if not numbers or not {"epoch", "loss"} <= entry.keys():
+            raise ValueError("its history is not a list of epochs")
+    return list(history)
+
+
 def describe_network(network: Network) -> dict[str, Any]:
     return {"input": network.input_shape, "layers": list(map(_describe_layer, network.layers))}
 
@@ -73,56 +102,73 @@ def describe_network(network: Network) -> dict[str, Any]:
 def _describe_layer(layer: Layer) -> dict[str, Any]:
     kind = type(layer)
     if kind in BUILT_IN:
-        return {"kind": kind.__name__, "settings": asdict(layer)}
+        return {"kind": kind.__name__, "settings": vars(layer)}
     try:
-        settings = json.loads(json.dumps(vars(layer), allow_nan=False))
-        kind(**_frozen(settings))
-    except (TypeError, ValueError) as error:
+        settings = json.loads(json.dumps(vars(layer), allow_nan=False, default=np.generic.item))
+        same = frozen(vars(_build(_custom_class(kind), settings))) == frozen(vars(layer))
+    except (TypeError, ValueError):
+        same = False
+    if not same:
         raise NetworkError(
-            f"{kind.__name__} cannot be saved: its attributes must be its constructor's "
-            f"arguments, and plain numbers, text or tuples ({error})."
-        ) from error
+            f"{kind.__name__} cannot be saved. It must subclass Custom, and its attributes must be "
+            "its constructor's arguments, unchanged: numbers, text, or tuples of them."
+        )
     return {"kind": kind.__name__, "custom": True, "settings": settings}
 
 
 def _layer(path: Path, described: Mapping[str, Any], own: Mapping[str, type[Layer]]) -> Layer:
-    name = described["kind"]
-    if described.get("custom") and name not in own:
+    name, settings = described["kind"], described["settings"]
+    if not described.get("custom"):
+        return _BUILT_IN[name](**frozen(settings))
+    if not name.isidentifier():
+        raise ValueError("a custom layer has no name")
+    if name not in own:
         raise ModelFileError(
             f"{path} uses the custom layer {name}, and a model file holds no code. Pass the "
             f"class: gpunet.load(path, layers=[{name}]), or --layers FILE.py."
         )
-    kinds = own if described.get("custom") else {kind.__name__: kind for kind in BUILT_IN}
-    return kinds[name](**_frozen(described["settings"]))
+    try:
+        return _build(own[name], settings)
+    except TypeError as error:
+        raise ModelFileError(
+            f"{path} was saved with another version of the class {name}: {error}."
+        ) from error
 
 
-def _revive(described: Mapping[str, Any] | None, kinds: Mapping[str, Any]) -> Any:
-    if described is None:
-        return None
-    settings = _frozen(described)
-    return kinds[settings.pop("kind")](**settings)
+def _build(kind: type[Layer], settings: Mapping[str, Any]) -> Layer:
+    """A custom layer. Its constructor need not take the settings that all layers have."""
+    arguments, taken = frozen(settings), inspect.signature(kind).parameters
+    common = {name: arguments[name] for name in _COMMON if name in arguments}
+    layer = kind(**{k: v for k, v in arguments.items() if k in taken or k not in common})
+    vars(layer).update(common)
+    Layer.__post_init__(layer)
+    return layer
 
 
-def _frozen(value: Any) -> Any:
-    """JSON's lists as the tuples that they were."""
-    if isinstance(value, dict):
-        return {name: _frozen(item) for name, item in value.items()}
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+def _custom_class(kind: Any) -> type[Custom]:
+    if not isinstance(kind, type) or not issubclass(kind, Custom):
+        raise NetworkError(f"layers= takes subclasses of gpunet.layers.Custom, not {kind!r}.")
+    return kind
 
 
 def _check(record: Record) -> None:
     """Refuse parts that do not belong together, now rather than at the first prediction."""
     network, scaling = record.network, record.scaling
-    if scaling:
-        if not fits(scaling.shape, network.input_shape):
-            raise ValueError("its samples' shape does not suit its network")
-        with np.errstate(all="ignore"):
-            probe = scaling.store(np.zeros((1, *scaling.shape)), None) * scaling.feed.scale
-        if not np.isfinite(probe).all():
-            raise ValueError("its scaling is not finite")
-    if record.targets and {len(part) for part in vars(record.targets).values()} != {
-        network.outputs
-    }:
+    targets, columns = record.targets, record.columns
+    if scaling and not fits(scaling.shape, network.input_shape):
+        raise ValueError("its samples' shape does not suit its network")
+    if targets and any(len(part) != network.outputs for part in vars(targets).values()):
         raise ValueError("its classes or targets do not match its outputs")
-    if record.loss and (record.loss.gain < 0) != network.gives_distances:
-        raise ValueError("its loss does not suit its network")
+    if record.loss:
+        named_loss(record.loss, network, not isinstance(targets, Quantities))
+    if record.screen:
+        if not isinstance(scaling, Pixels) or len(scaling.shape) != 3:
+            raise ValueError("it screens pictures, but takes none")
+        with np.errstate(all="ignore"):
+            likeness = record.screen.likeness(Pixels((1, 2, 2)), np.eye(1, 4, dtype=np.uint8))
+        if likeness.shape != (1,) or not 0 <= likeness[0] <= 1:
+            raise ValueError("its screen is not one")
+    if columns is not None and not isinstance(columns, tuple):
+        raise ValueError("its columns are not a list")
+    if not all(isinstance(name, str) for name in (record.preparation, *(columns or ()))):
+        raise ValueError("its preparation or its columns are not text")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -12,10 +13,13 @@ import numpy as np
 from gpunet.backend.base import Array, to_host
 from gpunet.backend.geometry import Shape
 from gpunet.errors import LimitError, NetworkError
-from gpunet.layers import Layer, Rbf
+from gpunet.layers import Layer, Local, Rbf
+from gpunet.layers.convolution import Windowed
 
 MAX_PARAMETERS = 100_000_000
 MAX_UNITS = 50_000_000
+MAX_WORKSPACE = 250_000_000
+MAX_LAYERS = 1000
 
 
 @dataclass(frozen=True)
@@ -40,11 +44,24 @@ class Stage:
     def weights(self) -> int:
         """Trainable parameters other than biases."""
         bias = self.parameter_shapes.get("bias")
-        return self.parameters - (math.prod(bias) if bias else 0)
+        return self.parameters - (0 if bias is None else self.layer.learns * math.prod(bias))
 
     @property
     def connections(self) -> int:
         return self.layer.connections(self.input)
+
+    @property
+    def workspace(self) -> int:
+        """About how many values one sample's pass holds besides activations and parameters:
+        the padded input, its windows, and kernels without their table for each row or position."""
+        if not isinstance(self.layer, Windowed):
+            return 0
+        geometry = self.layer.geometry(self.input)
+        (maps, rows, columns), (height, width) = geometry.output, geometry.padded
+        window = self.input[0] * math.prod(geometry.size)
+        padded = self.input[0] * height * max(width, geometry.size[1] * columns)
+        kernels = maps * window * rows * (columns if isinstance(self.layer, Local) else 1)
+        return max(padded, window * rows * columns, kernels)
 
 
 @dataclass(frozen=True)
@@ -71,13 +88,13 @@ class Network:
 
     def __init__(self, input_shape: int | Iterable[int], layers: Iterable[Layer]) -> None:
         shape = tuple(input_shape) if isinstance(input_shape, Iterable) else (input_shape,)
-        if not 1 <= len(shape) <= 3 or not all(isinstance(n, Integral) and n > 0 for n in shape):
+        if not is_shape(shape):
             raise NetworkError(
                 f"The input shape is {shape}, but must be (features,), (maps, length) or "
                 "(maps, height, width)."
             )
         object.__setattr__(self, "input_shape", tuple(map(int, shape)))
-        object.__setattr__(self, "stages", _connect(self.input_shape, list(layers)))
+        object.__setattr__(self, "stages", _connect(self.input_shape, layers))
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -145,6 +162,7 @@ class Network:
         for what, count, limit in (
             ("parameters", self.size, MAX_PARAMETERS),
             ("units", self.units, MAX_UNITS),
+            ("window values", sum(stage.workspace for stage in self.stages), MAX_WORKSPACE),
         ):
             if count > limit:
                 raise LimitError(
@@ -165,7 +183,13 @@ class Network:
         views = self.views(vector)
         for stage in self.stages:
             for name, value in stage.layer.initial(stage.input, random).items():
-                views[f"{stage.name}.{name}"][...] = value
+                try:
+                    views[f"{stage.name}.{name}"][...] = value
+                except (KeyError, ValueError):
+                    raise NetworkError(
+                        f"Layer {stage.name}: the initial {name!r} does not match its "
+                        f"parameter_shapes, {stage.parameter_shapes}."
+                    ) from None
         return vector
 
     def pack(self, named: Mapping[str, Array]) -> Array:
@@ -175,30 +199,49 @@ class Network:
             ("Unknown", named.keys() - self.slots.keys()),
         ):
             if names:
-                raise NetworkError(f"{problem} parameters: {', '.join(sorted(names))}.")
+                raise NetworkError(f"{problem} parameters: {', '.join(sorted(map(str, names)))}.")
         vector = np.empty(self.size, np.float32)
         for name, view in self.views(vector).items():
             value = to_host(named[name])
             if value.shape != view.shape:
                 raise NetworkError(f"{name} has the shape {value.shape}, but needs {view.shape}.")
-            view[...] = value
+            if value.dtype.kind not in "biuf":
+                raise NetworkError(f"{name} must hold numbers, not {value.dtype}.")
+            with np.errstate(over="ignore"):
+                view[...] = value
             if not np.isfinite(view).all():
                 raise NetworkError(f"{name} holds values that are NaN or infinite.")
         return vector
 
 
-def _connect(shape: Shape, layers: list[Layer]) -> tuple[Stage, ...]:
+def is_shape(shape: Any) -> bool:
+    """Whether this is one to three positive whole numbers."""
+    return (
+        isinstance(shape, tuple | list)
+        and 1 <= len(shape) <= 3
+        and all(isinstance(n, Integral) and int(n) > 0 for n in shape)
+    )
+
+
+def _connect(shape: Shape, layers: Iterable[Layer]) -> tuple[Stage, ...]:
+    layers = list(islice(layers, MAX_LAYERS + 1)) if isinstance(layers, Iterable) else []
     if not layers:
-        raise NetworkError("A network needs at least one layer.")
+        raise NetworkError("A network needs a list of at least one layer.")
+    if len(layers) > MAX_LAYERS:
+        raise LimitError(f"A network can have at most {MAX_LAYERS:,} layers. Use fewer.")
     stages: dict[str, Stage] = {}
     for number, layer in enumerate(layers, 1):
         if not isinstance(layer, Layer):
             raise NetworkError(f"Layer {number} is {layer!r}, not one of gpunet.layers.")
         name = layer.name or f"{type(layer).__name__}{number}"
+        if not isinstance(name, str) or not name.isprintable():
+            raise NetworkError(f"Layer {number} is named {name!r}. Give it a name in plain text.")
         if name in stages:
             raise NetworkError(f"Two layers are named {name}. Give each a name of its own.")
         try:
-            stages[name] = Stage(name, layer, shape, tuple(layer.output_shape(shape)))
+            if not is_shape(output := layer.output_shape(shape)):
+                raise NetworkError(f"its output_shape is {output!r}, not 1 to 3 positive sizes.")
+            stages[name] = Stage(name, layer, shape, tuple(map(int, output)))
         except NetworkError as error:
             raise NetworkError(f"Layer {name}: {error}") from None
         shape = stages[name].output

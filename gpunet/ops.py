@@ -12,12 +12,15 @@ from gpunet.backend.cpu import CpuBackend
 from gpunet.backend.geometry import Geometry, Shape
 from gpunet.errors import DataError
 from gpunet.layers import Conv
+from gpunet.network import Network
+from gpunet.samples import numeric
 
 Setting = int | tuple[int, ...]
 
 
 def im2col(x: Array, size: Setting, stride: Setting = 1, padding: Setting = 0) -> Array:
     """Every window as a column: (N, C * window height * window width, positions)."""
+    x = numeric(x)
     geometry = _geometry(x.shape, Conv(1, size, stride, padding))
     columns = _run(lambda plan, x: plan.im2col(x, geometry), samples_last(x))
     return columns.transpose(2, 0, 1).copy()
@@ -27,7 +30,8 @@ def col2im(
     columns: Array, shape: Shape, size: Setting, stride: Setting = 1, padding: Setting = 0
 ) -> Array:
     """The transpose of `im2col` for an input of `shape`: each pixel gets the sum of its copies."""
-    geometry = _geometry(shape, Conv(1, size, stride, padding))
+    columns = numeric(columns)
+    geometry = _geometry(tuple(shape), Conv(1, size, stride, padding))
     (down, across), (_, rows, width) = geometry.size, geometry.output
     _expect("The columns", columns, (shape[0], shape[1] * down * across, rows * width))
     x = _run(lambda plan, columns: plan.col2im(columns, geometry), columns.transpose(1, 2, 0))
@@ -43,6 +47,7 @@ def conv2d(
 ) -> Array:
     """(N, maps, rows, columns). `weight` is (maps, C, height, width) or, with a table of the
     input maps that each output map reads, (kernels, height, width)."""
+    x, weight = numeric(x), numeric(weight)
     layer = Conv(len(weight if table is None else table), weight.shape[-2:], stride, padding, table)
     geometry = _geometry(x.shape, layer)
     _expect("The weight", weight, layer.parameter_shapes(x.shape[1:])["weight"])
@@ -54,9 +59,9 @@ def conv2d(
 
 
 def _geometry(shape: Shape, layer: Conv) -> Geometry:
-    if len(shape) != 4 or not all(shape):
+    if len(shape) != 4 or min(shape) < 1:
         raise DataError(f"The input has the shape {shape}, but must be (N, C, H, W).")
-    layer.output_shape(shape[1:])
+    Network(shape[1:], [layer]).check_size()
     return layer.geometry(shape[1:])
 
 

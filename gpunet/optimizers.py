@@ -12,6 +12,9 @@ from typing import ClassVar
 import numpy as np
 
 from gpunet.backend.base import Array, Plan
+from gpunet.settings import LARGE, bound
+
+_BELOW_ONE = 0.999999
 
 
 class Optimizer(ABC):
@@ -37,6 +40,9 @@ class Sgd(Optimizer):
 
     name = "sgd"
     momentum: float = 0.0
+
+    def __post_init__(self) -> None:
+        bound(self, momentum=(0, _BELOW_ONE))
 
     @property
     def slots(self) -> int:
@@ -64,6 +70,10 @@ class Adam(Optimizer):
     beta2: float = 0.99
     epsilon: float = 1e-8
     decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        bound(self, beta1=(0, _BELOW_ONE), beta2=(0, _BELOW_ONE))
+        bound(self, epsilon=(1e-30, LARGE), decay=(0, LARGE))
 
     @property
     def slots(self) -> int:
@@ -97,6 +107,10 @@ class LevenbergMarquardt(Optimizer):
     name = "levenberg-marquardt"
     mu: float = 0.02
     samples: int = 500
+
+    def __post_init__(self) -> None:
+        bound(self, mu=(1e-30, LARGE))
+        bound(self, whole=True, samples=(1, LARGE))
 
     @property
     def slots(self) -> int:

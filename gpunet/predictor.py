@@ -11,6 +11,7 @@ from gpunet.backend.base import Array, array_module
 from gpunet.errors import SettingError
 from gpunet.rejection import REJECT_BELOW
 from gpunet.scaling import Range
+from gpunet.settings import number
 from gpunet.targets import Classes, labels_for
 
 
@@ -46,6 +47,7 @@ class Predictor(ABC):
         self, samples: Any, *, input_range: Range | None = None, reject_below: float = REJECT_BELOW
     ) -> Predictions:
         """Labels, with a confidence and the verdict "rejected" where it is too low."""
+        reject_below = number("reject_below", reject_below, 0, 1)
         positions, confidence = self._winners(samples, input_range)
         results = (np.array(self.classes)[positions], confidence, confidence < reject_below)
         return Predictions(*(beside(samples, result) for result in results))
@@ -62,6 +64,7 @@ class Predictor(ABC):
         if self.classes is None:
             answers = self.predict(samples, input_range=input_range)
             return evaluation.regression(labels_for(labels, len(answers)), answers)
+        reject_below = number("reject_below", reject_below, 0, 1)
         positions, confidence = self._winners(samples, input_range)
         truth = Classes(self.classes).encode(labels_for(labels, len(positions)))
         return evaluation.classification(

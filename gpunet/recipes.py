@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from numbers import Integral, Real
 from typing import Any, TypeVar
 
 from gpunet.distortion import Distortion
@@ -13,8 +12,11 @@ from gpunet.losses import LOSSES, CrossEntropy, Distance, Loss, Map, SquaredErro
 from gpunet.network import Network
 from gpunet.optimizers import Adam, LevenbergMarquardt, Optimizer, Sgd
 from gpunet.schedules import SCHEDULES
+from gpunet.settings import LARGE, bound
 
 T = TypeVar("T")
+
+MAX_EPOCHS = 100_000
 
 
 @dataclass(frozen=True)
@@ -35,18 +37,12 @@ class Recipe:
     """A new order for every epoch; otherwise one order for all."""
 
     def __post_init__(self) -> None:
-        for name, kind, low, high in (
-            ("epochs", Integral, 1, math.inf),
-            ("batch_size", Integral, 1, math.inf),
-            ("lr", Real, 0, 1e30),
-            ("distort", Real, 0, 1),
-        ):
-            value = getattr(self, name)
-            if not isinstance(value, kind) or not low <= float(value) <= high:
-                what = "a whole number" if kind is Integral else "a number"
-                bounds = f"from {low} to {high}" if high == 1 else f"of at least {low}"
-                raise SettingError(f"{name} must be {what} {bounds}, not {value!r}.")
-            object.__setattr__(self, name, int(value) if kind is Integral else float(value))
+        bound(self, whole=True, epochs=(1, MAX_EPOCHS), batch_size=(1, LARGE))
+        bound(self, lr=(0, LARGE), distort=(0, 1))
+        kinds = {"optimizer": Optimizer, "loss": Loss, "distortion": Distortion, "reshuffle": bool}
+        for name, kind in kinds.items():
+            if not isinstance(value := getattr(self, name), kind):
+                raise SettingError(f"{name} must be of the type {kind.__name__}, not {value!r}.")
         look_up(SCHEDULES, self.schedule, "schedule")
 
 
@@ -165,8 +161,8 @@ def usual_loss(network: Network, classes: bool) -> Loss:
 
 def named_loss(loss: str | Loss, network: Network, classes: bool) -> Loss:
     """The loss of that name, once it is known to suit the network and the task."""
-    if isinstance(loss, str):
-        loss = look_up(LOSSES, loss.replace("_", "-"), "loss")()
+    if not isinstance(loss, Loss):
+        loss = look_up(LOSSES, str(loss).replace("_", "-"), "loss")()
         activation = network.layers[-1].activation
         if isinstance(loss, SquaredError) and classes and activation:
             loss = SquaredError(low=ACTIVATIONS[activation].targets[0])
@@ -179,6 +175,6 @@ def named_loss(loss: str | Loss, network: Network, classes: bool) -> Loss:
 
 
 def look_up(table: Mapping[str, T], name: str, what: str) -> T:
-    if name not in table:
+    if not isinstance(name, str) or name not in table:
         raise SettingError(f"Unknown {what} {name!r}. Use one of: {', '.join(table)}.")
     return table[name]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from gpunet.backend.base import Array, on_gpu
 from gpunet.backend.geometry import Shape, framed
 from gpunet.errors import DataError
+from gpunet.network import is_shape
 
 _CHUNK_VALUES = 1 << 22
 
@@ -19,6 +21,9 @@ def numeric(samples: Any) -> Array:
         array = samples if on_gpu(samples) else np.asarray(samples)
     except ValueError:
         raise DataError("The samples are not all of the same shape.") from None
+    if array.dtype.kind == "O":  # such as a data frame whose columns differ in type
+        with suppress(TypeError, ValueError, OverflowError):
+            array = array.astype(float)
     if array.dtype.kind not in "biuf":
         raise DataError(f"Samples must be numbers, but these are of type {array.dtype}.")
     if not array.ndim or not array.size:
@@ -38,8 +43,8 @@ def arrange(samples: Array, shape: Shape) -> Array:
             f"The samples have the shape {samples.shape}, but the model takes "
             f"(N, {', '.join(map(str, shape))}), or the same as flat rows."
         )
-    if len(shape) == 3 and samples.shape[1:] == (*shape[1:], shape[0]) != shape:
-        return samples.transpose(0, 3, 1, 2)
+    if samples.shape[1:] == (*shape[1:], shape[0]) != shape:
+        return samples.transpose(0, len(shape), *range(1, len(shape)))
     return samples.reshape(len(samples), *shape)
 
 
@@ -62,24 +67,23 @@ def sample_shape(samples: Array, input_shape: Shape) -> Shape:
     return fitting[-1]  # `arrange` says what is wrong
 
 
-def chunks(samples: Array) -> Iterator[slice]:
-    """Slices that are small enough for their temporaries not to matter."""
-    size = max(1, _CHUNK_VALUES // math.prod(samples.shape[1:]))
+def chunks(samples: Array, outputs: int = 1) -> Iterator[slice]:
+    """Slices that are small enough for their temporaries, and `outputs` each, not to matter."""
+    size = max(1, _CHUNK_VALUES // max(math.prod(samples.shape[1:]), 16 * outputs))
     size = 1 << size.bit_length() - 1
     return (slice(start, start + size) for start in range(0, len(samples), size))
 
 
 def _spellings(shape: Shape) -> set[Shape]:
-    spellings = {shape, (math.prod(shape),)}
-    if len(shape) == 3:
-        spellings.add((*shape[1:], shape[0]))
-        if shape[0] == 1:
-            spellings.add(shape[1:])
+    spellings = {shape, (math.prod(shape),), (*shape[1:], shape[0])}
+    if len(shape) == 3 and shape[0] == 1:
+        spellings.add(shape[1:])
     return spellings
 
 
 def fits(shape: Shape, input_shape: Shape) -> bool:
-    if not shape or min(shape) < 1:
+    """Whether a network with this input takes samples of this shape."""
+    if not is_shape(shape):
         return False
     if len(input_shape) == 1:
         return math.prod(shape) == input_shape[0]

@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from gpunet.backend.geometry import Shape, volume
 from gpunet.engines.base import Feed
 from gpunet.errors import DataError, SettingError
 from gpunet.samples import arrange, chunks, sample_shape
+from gpunet.settings import LARGE, bound, finite_row
 
 BACKGROUND, INK = -0.1, 1.175
 """The paper's levels, which give MNIST a mean near 0 and a variance near 1."""
@@ -21,6 +23,7 @@ KINDS = ("auto", "pictures", "features", "none")
 Range = tuple[float, float]
 
 _USUAL_RANGES = ((0, 1), (0, 16), (0, 255), (-1, 1))
+_TINY = 1 / LARGE
 _STATE_IT = "state their range: input_range=(low, high), or --input-range LOW HIGH"
 
 
@@ -51,19 +54,24 @@ class Pixels(Scaling):
     low: float = 0
     high: float = 255
 
+    def __post_init__(self) -> None:
+        bound(self, low=(-LARGE, LARGE), high=(-LARGE, LARGE))
+        valid_range((self.low, self.high))
+
     @property
     def feed(self) -> Feed:
         return Feed(volume(self.shape), (INK - BACKGROUND) / (self.high - self.low), BACKGROUND)
 
     def check(self, samples: Array, stated: Range | None) -> None:
-        low, high = _valid(stated) if stated else (self.low, self.high)
+        low, high = stated or (self.low, self.high)
         if samples.dtype == np.uint8 and (low, high) == (0, 255):
             return
         least, most = _extremes(samples)
         slack = (high - low) / 2
         outside = least < low - slack or most > high + slack
         tiny = samples.dtype.kind in "bf" and high >= 16 and 0 < max(most, -least) <= 1
-        if outside or (tiny and not stated):
+        standardised = low == 0 and high >= 16 and least < -0.1 and most < high / 16
+        if outside or ((tiny or standardised) and not stated):
             source = "their stated range is" if stated else "the model was trained on"
             raise DataError(
                 f"The values lie in {least:g}..{most:g}, but {source} {low:g}..{high:g}. "
@@ -91,10 +99,14 @@ class Features(Scaling):
     low: tuple[float, ...]
     high: tuple[float, ...]
 
+    def __post_init__(self) -> None:
+        rows = (self.mean, self.deviation, self.low, self.high)
+        if not all(finite_row(row, self.shape[0]) for row in rows) or min(self.deviation) < _TINY:
+            raise DataError("The scaling needs a mean, a deviation and a range for each feature.")
+
     def check(self, samples: Array, stated: Range | None) -> None:
         _extremes(samples)
         if stated:
-            _valid(stated)
             return
         # One odd sample is an outlier; most of them at once are a change of units.
         low, high = np.array(self.low), np.array(self.high)
@@ -138,15 +150,20 @@ def infer(
     samples = arrange(samples, shape)
     least, most = _extremes(samples)
     side = math.isqrt(shape[0])
-    square = len(shape) == 1 and side * side == shape[0]
+    square = len(shape) == 1 and side > 1 and side * side == shape[0]
     if kind == "auto":
         whole = not (samples[:256] % 1).any() if samples.dtype.kind == "f" else True
         pixel_rows = square and side >= 8 and least >= 0 and most <= (255 if whole else 1)
         kind = "pictures" if len(shape) == 3 or pixel_rows else "features"
     if kind == "pictures":
         usual = (bounds for bounds in _USUAL_RANGES if bounds[0] <= least and most <= bounds[1])
-        low, high = _valid(stated) if stated else next(usual, (least, max(most, least + 1)))
-        return Pixels((1, side, side) if square else shape, float(low), float(high))
+        span = stated or next(usual, None)
+        if training:
+            span = span or (least, most if most - least >= _TINY else least + max(1, abs(least)))
+        elif not stated and samples.dtype == np.uint8:
+            span = (0, 255)  # however dark these few are
+        if span:
+            return Pixels((1, side, side) if square else shape, *span)
     return _features(samples) if kind == "features" and training else Unscaled(shape)
 
 
@@ -155,7 +172,8 @@ def _features(samples: Array) -> Features:
     mean = samples.mean(axes, dtype=np.float64, keepdims=True)
     squares = sum(((samples[part] - mean) ** 2).sum(axes) for part in chunks(samples))
     low, high = (to_host(edge).astype(float) for edge in (samples.min(axes), samples.max(axes)))
-    deviation = np.where(high > low, np.sqrt(to_host(squares) / count), 1.0)
+    deviation = np.sqrt(to_host(squares) / count)
+    deviation[(high == low) | (deviation < _TINY)] = 1
     columns = (to_host(mean).ravel(), deviation, low, high)
     return Features(samples.shape[1:], *(tuple(column.tolist()) for column in columns))
 
@@ -164,23 +182,32 @@ def _affine(samples: Array, origin: Array | float, factor: Array | float) -> Arr
     """(samples - origin) * factor as float32 rows. In float64 first: the origin may be large."""
     stored = array_module(samples).empty(samples.shape, np.float32)
     for part in chunks(samples):
-        stored[part] = (samples[part].astype(np.float64) - origin) * factor
+        with np.errstate(over="ignore"):  # the outputs will show it
+            stored[part] = (samples[part].astype(np.float64) - origin) * factor
     return stored.reshape(len(samples), -1)
 
 
 def _extremes(samples: Array) -> Range:
     least, most = float(samples.min()), float(samples.max())
-    if not math.isfinite(least - most):
+    if not -LARGE <= least <= most <= LARGE:
         rows = (
             part.start + row
             for part in chunks(samples)
-            for row in np.nonzero(~np.isfinite(to_host(samples[part])))[0]
+            for row in np.nonzero(~(abs(to_host(samples[part]).astype(float)) <= LARGE))[0]
         )
-        raise DataError(f"The sample at index {next(rows, 0)} holds NaN or an infinite value.")
+        raise DataError(
+            f"The sample at index {next(rows, 0)} holds NaN, or a value that is infinite or "
+            f"beyond {LARGE:g}. Correct or remove it."
+        )
     return least, most
 
 
-def _valid(stated: Range) -> Range:
-    if len(stated) != 2 or not -math.inf < stated[0] < stated[1] < math.inf:
-        raise SettingError(f"The input range must be (low, high), low first, not {stated}.")
-    return stated
+def valid_range(stated: Any) -> Range | None:
+    """A stated range as two floats."""
+    if stated is None:
+        return None
+    with suppress(TypeError, ValueError, OverflowError):
+        low, high = map(float, stated)
+        if low >= -LARGE and high <= LARGE and high - low >= _TINY:
+            return low, high
+    raise SettingError(f"The input range must be (low, high), low first, not {stated!r}.")

@@ -1,76 +1,137 @@
-"""Files that appear whole or not at all, and the safetensors container of models and checkpoints."""
+"""Files that appear whole or not at all, and the safetensors form of models and checkpoints."""
 
+import errno
 import json
+import math
 import os
 import secrets
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import shutil
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from gpunet.backend.base import Array
-from gpunet.errors import GpunetError, ModelFileError
+from gpunet.backend.geometry import Shape
+from gpunet.errors import LimitError, ModelFileError, WriteError
 
 FORMAT_VERSION = 1
+
+MAX_HEADER_BYTES = 32 << 20
+MAX_HEADER_VALUES = 1_500_000
+"""Parsed JSON takes many times the room of its text, so its values are counted first."""
 
 _KEY = "gpunet"
 """The only metadata key: safetensors writes several in a random order."""
 
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+
+Fetch = Callable[[Mapping[str, Shape]], dict[str, Array]]
+"""Reads a file's tensors, once they are known to have exactly these names and shapes."""
+
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Replace `path` in one step. Whatever goes wrong, what was there stays."""
-    path = path.resolve()  # through a link, not over it
-    scratch = path.with_name(f".gpunet-{secrets.token_hex(6)}.partial")
+    """Replace `path` in one step, or raise `OSError` and leave what was there."""
+    check_writable(path)
+    scratch = companion(path, f"{secrets.token_hex(6)}.partial")
     try:
         with scratch.open("xb") as file:
+            with suppress(OSError):  # there is no file yet, or the file system has no modes
+                shutil.copymode(path, scratch)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        scratch.replace(path)
+        scratch.replace(os.path.realpath(path))
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    """Raise `OSError` for what a rename would replace, but must not, or could not reach."""
+    folder = Path(os.path.realpath(path)).parent
+    if not folder.is_dir():
+        raise OSError(errno.ENOENT, f"there is no folder {folder}", str(path))
+    if path.exists() and not path.is_file():
+        raise OSError(errno.EINVAL, "it is a folder or a device, not a file", str(path))
+    if path.exists() and not os.access(path, os.W_OK):
+        raise OSError(errno.EACCES, "it is read-only", str(path))
+
+
+def companion(path: Path, ending: str) -> Path:
+    """A hidden file that belongs to `path`, or to the file it links to. Its name is short."""
+    real = Path(os.path.realpath(path))
+    return real.with_name(f".gpunet-{zlib.crc32(os.fsencode(real.name)):08x}.{ending}")
+
+
+def remove_partial(path: Path) -> None:
+    """Remove what killed writers of `path` left behind. Nobody may be writing it now."""
+    pattern = companion(path, "*.partial")
+    for scratch in pattern.parent.glob(pattern.name):
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report what the operating system refuses as a failure to write `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
 def write(path: Path, kind: str, tensors: Mapping[str, Array], facts: Mapping[str, Any]) -> None:
     facts = {"format": kind, "version": FORMAT_VERSION, **facts}
     text = json.dumps(facts, sort_keys=True, separators=(",", ":"), allow_nan=False)
-    try:
-        write_whole(path, safetensors.numpy.save(dict(tensors), {_KEY: text}))
-    except OSError as error:
-        raise ModelFileError(f"Cannot write {path}: {error.strerror}.") from error
+    content = safetensors.numpy.save(dict(tensors), {_KEY: text})
+    _check_header(path, content[: 8 + MAX_HEADER_BYTES])  # never write what would not open
+    with writing(path):
+        write_whole(path, content)
 
 
 @contextmanager
-def reading(path: Path, kind: str) -> Iterator[tuple[dict[str, Array], dict[str, Any]]]:
-    """The file's tensors and facts. Whatever is wrong with them inside is blamed on the file."""
+def reading(path: Path, kind: str) -> Iterator[tuple[dict[str, Any], Fetch]]:
+    """The file's facts, and its tensors on demand. What is wrong inside is blamed on the file."""
+    foreign = ModelFileError(f"{path} is cut short, or is not a gpunet {kind}.")
     try:
-        path.open("rb").close()  # names the cause, which safetensors does not
+        if path.exists() and not path.is_file():
+            raise ModelFileError(f"{path} is a folder or a device, not a gpunet {kind}.")
+        with path.open("rb") as raw:
+            start = raw.read(8)
+            if (length := int.from_bytes(start, "little")) > path.stat().st_size:
+                raise foreign
+            _check_header(path, start + raw.read(min(length, MAX_HEADER_BYTES)))
         with safe_open(path, "numpy") as file:
-            facts = _facts(path, kind, file.metadata() or {})
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if any(tensor.dtype != np.float32 for tensor in tensors.values()):
-            raise ValueError("its tensors are not float32")
-        yield tensors, facts
+            yield _facts(path, kind, file.metadata() or {}), partial(_fetch, file)
     except OSError as error:
         raise ModelFileError(f"Cannot read {path}: {error.strerror or error}.") from error
     except SafetensorError as error:
-        raise ModelFileError(f"{path} is cut short, or is not a gpunet {kind}.") from error
+        raise foreign from error
     except ModelFileError:
         raise
-    except (
-        GpunetError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-    ) as error:
-        raise ModelFileError(f"{path} is damaged: {error}") from error
+    except LimitError as error:
+        raise LimitError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+    except _DAMAGE as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise ModelFileError(f"{path} is damaged: {cause[:300]}. Get another copy.") from error
+
+
+def _check_header(path: Path, start: bytes) -> None:
+    """`start` is the beginning of a file: the header's length in 8 bytes, and then its JSON."""
+    length = int.from_bytes(start[:8], "little")
+    # safetensors decodes the text once before we parse it, so a mark may be spelt as an escape.
+    marks = (b",", b"[", b"{", b"\\u002c", b"\\u002C", b"\\u005b", b"\\u005B", b"\\u007")
+    if length > MAX_HEADER_BYTES or (
+        sum(start.count(mark, 8, 8 + length) for mark in marks) > MAX_HEADER_VALUES
+    ):
+        raise LimitError(
+            f"{path}: the description is past the limit of {MAX_HEADER_BYTES >> 20} MiB or "
+            f"{MAX_HEADER_VALUES:,} values. Use fewer features or classes."
+        )
 
 
 def _facts(path: Path, kind: str, metadata: Mapping[str, str]) -> dict[str, Any]:
@@ -78,12 +139,30 @@ def _facts(path: Path, kind: str, metadata: Mapping[str, str]) -> dict[str, Any]
         raise ModelFileError(
             f"{path} is a safetensors file of another program, not a gpunet {kind}."
         )
-    facts: dict[str, Any] = json.loads(metadata[_KEY], parse_constant=int)
+    facts: dict[str, Any] = json.loads(metadata[_KEY], parse_float=_finite, parse_constant=_finite)
     if facts["version"] > FORMAT_VERSION:
         raise ModelFileError(
             f"{path} has format version {facts['version']}, and this gpunet reads up to "
             f"{FORMAT_VERSION}. Upgrade gpunet."
         )
+    if facts["format"] not in ("model", "checkpoint") or facts["version"] < 1:
+        raise ValueError("its format is unknown")
     if facts["format"] != kind:
         raise ModelFileError(f"{path} is a {facts['format']}, not a {kind}.")
     return facts
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError(f"it holds the number {text}")
+    return value
+
+
+def _fetch(file: Any, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+    if odd := set(file.keys()) ^ shapes.keys():
+        raise ValueError(f"its tensor {min(odd)!r} is missing or out of place")
+    for name, shape in shapes.items():
+        stored = file.get_slice(name)
+        if (stored.get_dtype(), tuple(stored.get_shape())) != ("F32", shape):
+            raise ValueError(f"its tensor {name!r} is not float32 of the shape {shape}")
+    return {name: file.get_tensor(name) for name in shapes}

@@ -1,6 +1,6 @@
 """What a network's outputs stand for: classes, or quantities."""
 
-import re
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -8,9 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpunet.backend.base import Array, to_host
-from gpunet.errors import DataError
+from gpunet.data.labels import is_whole, natural_key
+from gpunet.data.limits import MAX_CLASSES, MAX_LABEL
+from gpunet.errors import DataError, LimitError
 from gpunet.layers.activations import ACTIVATIONS
 from gpunet.network import Network
+from gpunet.settings import LARGE, finite_row
 
 
 @dataclass(frozen=True)
@@ -20,13 +23,26 @@ class Classes:
     kind: ClassVar[str] = "classes"
     names: tuple[Any, ...]
 
+    def __post_init__(self) -> None:
+        _check_count(len(self.names))
+        whole = all(type(name) is int and abs(name) < 2**63 for name in self.names)
+        text = all(type(name) is str and len(name) <= MAX_LABEL for name in self.names)
+        if not isinstance(self.names, tuple) or not (whole or text):
+            raise DataError(
+                f"Classes must all be whole numbers, or all text of at most {MAX_LABEL} characters."
+            )
+        if len(np.unique(self.names)) != len(self.names):
+            raise DataError(f"The classes must all differ, but they are {_some(self.names)}.")
+
     @classmethod
     def of(cls, names: Iterable[Any], network: Network) -> "Classes":
-        plain = tuple(_flat(np.array(list(names))).tolist())
-        if len(set(plain)) != len(plain) or len(plain) != network.outputs:
+        if not isinstance(names, Iterable) or isinstance(names, set | frozenset):
+            raise DataError(f"The classes must be a list, in the outputs' order, not {names!r}.")
+        plain = tuple(_flat(_array(list(names))).tolist())
+        if len(plain) != network.outputs:
             raise DataError(
-                f"The network has {network.outputs} outputs, but there are {len(set(plain))} "
-                f"different classes: {_some(plain)}."
+                f"The network has {network.outputs} outputs, but there are {len(plain)} "
+                f"classes: {_some(plain)}."
             )
         return cls(plain)
 
@@ -61,8 +77,13 @@ class Quantities:
     offset: tuple[float, ...]
     scale: tuple[float, ...]
 
+    def __post_init__(self) -> None:
+        rows = (self.offset, self.scale)
+        if not all(finite_row(row, len(self.scale)) for row in rows) or min(self.scale) <= 0:
+            raise DataError("Quantities need a finite offset and a positive scale each.")
+
     def encode(self, labels: Array) -> Array:
-        return ((_columns(labels, len(self.scale)) - self.offset) / self.scale).astype(np.float32)
+        return ((columns(labels, len(self.scale)) - self.offset) / self.scale).astype(np.float32)
 
     def decode(self, outputs: Array) -> Array:
         values = to_host(outputs) * np.array(self.scale) + self.offset
@@ -75,10 +96,10 @@ TARGETS: dict[str, type[Targets]] = {Classes.kind: Classes, Quantities.kind: Qua
 
 def labels_for(labels: Any, samples: int) -> Array:
     """`labels` as a host array with one entry per sample."""
-    array = np.atleast_1d(to_host(labels))
+    array = _array(labels)
     if len(array) != samples:
         raise DataError(f"There are {samples:,} samples but {len(array):,} labels.")
-    return np.array(array.tolist()) if array.dtype == object else array
+    return array
 
 
 def presumed(network: Network) -> Targets:
@@ -89,6 +110,7 @@ def presumed(network: Network) -> Targets:
     if network.gives_distances and last.characters:
         digits = last.characters.isdecimal()
         return Classes(tuple(map(int if digits else str, last.characters)))
+    _check_count(network.outputs)
     return Classes(tuple(range(network.outputs)))
 
 
@@ -96,18 +118,13 @@ def infer(labels: Array, network: Network, squared_error: bool, rescale: bool) -
     """One label per sample means classes; one value per output means regression."""
     per_output = labels[0].size == network.outputs and labels.dtype.kind != "U"
     if per_output and (squared_error or not _is_one_hot(labels)):
-        return _quantities(_columns(labels, network.outputs), network, rescale)
+        return _quantities(columns(labels, network.outputs), network, rescale)
     targets = presumed(network)
-    if labels.dtype.kind in "US":
+    if labels.dtype.kind == "U":
         names = np.unique(_flat(labels)).tolist()
         if isinstance(targets, Quantities) or not set(names) <= set(map(str, targets.names)):
-            return Classes.of(sorted(names, key=natural_order), network)
+            return Classes.of(sorted(names, key=natural_key), network)
     return targets
-
-
-def natural_order(name: str) -> list[Any]:
-    """A sort key under which 10 comes after 2."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", name))]
 
 
 def _quantities(values: Array, network: Network, rescale: bool) -> Quantities:
@@ -124,15 +141,39 @@ def _quantities(values: Array, network: Network, rescale: bool) -> Quantities:
     return Quantities(tuple(offset.tolist()), tuple(np.where(scale > 0, scale, 1.0).tolist()))
 
 
-def _columns(labels: Array, outputs: int) -> Array:
+def columns(labels: Array, outputs: int) -> Array:
+    """Regression targets as (samples, outputs) floats."""
     if labels.dtype.kind not in "biuf" or labels[0].size != outputs:
         raise DataError(
             f"The model predicts {outputs} number(s) per sample, but the labels are "
             f"{labels.dtype} of shape {labels.shape}."
         )
-    if not np.isfinite(labels).all():
-        raise DataError("The target values hold NaN or an infinite value.")
-    return labels.reshape(len(labels), outputs).astype(float)
+    values = labels.reshape(len(labels), outputs).astype(float)
+    if not (sound := (abs(values) <= LARGE).all(1)).all():
+        raise DataError(
+            f"The target at index {sound.argmin()} is NaN, infinite or beyond {LARGE:g}. "
+            "Correct or remove it."
+        )
+    return values
+
+
+def _array(labels: Any) -> Array:
+    """Labels as a host array of numbers or of text."""
+    try:
+        array = np.atleast_1d(to_host(labels))
+        if array.dtype.kind in "OT":
+            labels = array.tolist()
+            array = np.array(labels)
+        array = np.char.decode(array) if array.dtype.kind == "S" else array
+    except ValueError:
+        raise DataError("The labels are not all of the same shape, or not valid text.") from None
+    if isinstance(labels, list | tuple) and array.dtype.kind in "OU" and array.ndim == 1:
+        for index, label in enumerate(labels):
+            if label is None or (isinstance(label, float) and math.isnan(label)):
+                raise DataError(f"The label at index {index} is missing. Remove that sample.")
+    if array.dtype.kind not in "biufU":
+        raise DataError(f"Labels must be numbers or text, but these are of type {array.dtype}.")
+    return array
 
 
 def _flat(labels: Array) -> Array:
@@ -140,14 +181,12 @@ def _flat(labels: Array) -> Array:
     if labels.size != len(labels):
         raise DataError(f"The labels have the shape {labels.shape}. Give one label per sample.")
     labels = labels.ravel()
-    if labels.dtype.kind not in "biuf":
-        return labels.astype(str)
-    if (
-        labels.dtype.kind == "f"
-        and (odd := ~np.isfinite(labels) | (labels != labels.round())).any()
-    ):
+    if labels.dtype.kind == "U":
+        return labels
+    if labels.dtype.kind == "f" and not is_whole(labels):
+        odd = next(label for label in labels if not is_whole(label))
         raise DataError(
-            f"The label {labels[odd][0]:g} is no class. For regression, give the network one "
+            f"The label {odd:g} is no class. For regression, give the network one "
             "output per target value."
         )
     return labels.astype(np.int64)
@@ -157,6 +196,11 @@ def _is_one_hot(labels: Array) -> bool:
     if labels.ndim != 2 or labels.shape[1] < 2 or labels.dtype.kind not in "biuf":
         return False
     return bool(np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all())
+
+
+def _check_count(classes: int) -> None:
+    if classes > MAX_CLASSES:
+        raise LimitError(f"{classes:,} classes are past the limit of {MAX_CLASSES:,}. Use fewer.")
 
 
 def _some(names: tuple[Any, ...]) -> str:

@@ -4,6 +4,8 @@ Neighbouring windows share most of their feature maps, so the convolutions and p
 front run once on the whole picture. The layers after them run on each window of those maps.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -12,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gpunet.backend.base import Array, Backend, to_host
-from gpunet.backend.geometry import volume
+from gpunet.backend.geometry import Shape, volume
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.base import Feed
 from gpunet.errors import DataError, NetworkError
@@ -21,8 +23,8 @@ from gpunet.layers import Conv
 from gpunet.layers.pooling import Pooling
 from gpunet.network import Network, Stage
 from gpunet.record import Record
-from gpunet.samples import numeric
-from gpunet.scaling import Pixels, Range
+from gpunet.samples import chunks, fits, numeric
+from gpunet.scaling import Range, infer, valid_range
 
 
 def step(network: Network) -> int:
@@ -30,40 +32,64 @@ def step(network: Network) -> int:
     return int(np.prod([_stride(stage) for stage in _front(network)]))
 
 
-def scan(record: Record, backend: Backend, pictures: Any, stated: Range | None) -> Array:
-    """(samples, windows, outputs). Window k sees the padded picture from column k * step on."""
+def scan(
+    record: Record, backend: Backend, pictures: Any, stated: Range | None, kind: str = "auto"
+) -> Array:
+    """(samples, windows, outputs). Window k sees the padded picture from column k * step on.
+
+    `kind` is the scaling for a model that has not learnt one.
+    """
     network, pictures = record.network, numeric(pictures)
     if len(network.input_shape) != 3 or not (front := _front(network)):
         raise NetworkError("Only a network that starts with unpadded 2-D convolutions can scan.")
     maps, height, width = network.input_shape
-    scaling = record.scaling or Pixels((maps, height - 4, width - 4))
-    if pictures.ndim == 2:
-        pictures = pictures[None]
-    across = pictures.shape[2 if pictures.shape[1] == scaling.shape[1] else -1]
-    if across < scaling.shape[2]:
-        raise DataError(f"The pictures are {across} wide, but a window is {scaling.shape[2]}.")
-    wider = replace(scaling, shape=(*scaling.shape[:2], across))
-    intake = Intake.of(replace(record, scaling=wider), pictures, "auto", stated)
+    pictures = _arranged(pictures, maps, record.scaling.shape[1] if record.scaling else None)
+    across = pictures.shape[3]
+    if record.scaling:
+        own = record.scaling
+    else:
+        margin = height - pictures.shape[2]
+        if not fits(window := (maps, height - margin, width - margin), network.input_shape):
+            raise DataError(f"The pictures are {window[1]} high, but the network takes {height}.")
+        own = infer(pictures, pictures.shape[1:], kind, valid_range(stated), training=False)
+        own = replace(own, shape=window)
+    if across < own.shape[2]:
+        raise DataError(f"The pictures are {across} wide, but a window is {own.shape[2]}.")
+    wider = replace(own, shape=(*own.shape[:2], across))
+    intake = Intake.of(replace(record, scaling=wider), pictures, kind, stated)
 
-    shape = (maps, height, width + across - scaling.shape[2])
-    features = _run(record, backend, shape, front, intake.feed, intake.stored())
-    windows = sliding_window_view(features, front[-1].output[2], axis=3).transpose(0, 3, 1, 2, 4)
-    count = (across - scaling.shape[2]) // step(network) + 1
-    rows = np.ascontiguousarray(windows[:, :count]).reshape(len(features) * count, -1)
-    if back := network.stages[len(front) :]:
-        rows = _run(record, backend, front[-1].output, back, Feed(volume(front[-1].output)), rows)
-    return rows.reshape(len(features), count, -1)
+    extra, shared, back = across - own.shape[2], front[-1].output, network.stages[len(front) :]
+    count = extra // step(network) + 1
+    results = np.empty((len(intake), count, network.outputs), np.float32)
+    with backend.active():
+        run_front = _part(record, backend, (maps, height, width + extra), front, intake.feed)
+        run_back = _part(record, backend, shared, back, Feed(volume(shared))) if back else None
+        for part in chunks(pictures, count * math.prod(shared)):
+            windows = sliding_window_view(run_front(intake.stored(part)), shared[2], axis=3)
+            rows = windows.transpose(0, 3, 1, 2, 4)[:, :count].reshape(-1, math.prod(shared))
+            results[part] = (run_back(rows) if run_back else rows).reshape(-1, *results.shape[1:])
+    return results
 
 
-def _run(
-    record: Record,
-    backend: Backend,
-    shape: tuple[int, ...],
-    stages: tuple[Stage, ...],
-    feed: Feed,
-    rows: Array,
-) -> Array:
-    """Some of the model's layers as a network of their own."""
+def _arranged(pictures: Array, maps: int, height: int | None) -> Array:
+    """(N, maps, height, width), from channels first, last or left out, or one grey picture."""
+    given = pictures.shape
+    if maps == 1 and pictures.ndim in (2, 3):
+        pictures = pictures.reshape(-1, 1, *given[-2:])
+    elif pictures.ndim == 4 and given[1] != maps == given[3]:
+        pictures = pictures.transpose(0, 3, 1, 2)
+    if pictures.ndim != 4 or pictures.shape[1] != maps or height not in (None, pictures.shape[2]):
+        raise DataError(
+            f"The pictures have the shape {given}, but must be "
+            f"(N, {maps}, {height or 'height'}, any width)."
+        )
+    return pictures
+
+
+def _part(
+    record: Record, backend: Backend, shape: Shape, stages: tuple[Stage, ...], feed: Feed
+) -> Callable[[Array], Array]:
+    """Some of the model's layers as a network of their own: from stored rows to its outputs."""
     part = Network(shape, [stage.layer for stage in stages])
     part.check_size()
     trained = record.network.views(record.vector)
@@ -72,10 +98,9 @@ def _run(
         for old, new in zip(stages, part.stages, strict=True)
         for name in old.parameter_shapes
     }
-    with backend.active():
-        engine = ArrayEngine(part, backend)
-        engine.load(part.pack(parameters))
-        return to_host(engine.outputs(feed, rows)).reshape(len(rows), *part.output_shape)
+    engine = ArrayEngine(part, backend)
+    engine.load(part.pack(parameters))
+    return lambda rows: to_host(engine.outputs(feed, rows)).reshape(-1, *part.output_shape)
 
 
 def _front(network: Network) -> tuple[Stage, ...]:
@@ -89,5 +114,6 @@ def _stride(stage: Stage) -> int:
         return stage.layer.window(stage.input)[1]
     if isinstance(stage.layer, Conv):
         geometry = stage.layer.geometry(stage.input)
-        return geometry.stride[1] if geometry.padded[1] == geometry.input[2] else 0
+        same = stage.layer.padding == "same" and geometry.size[1] > 1  # it varies with the width
+        return 0 if same or geometry.padded[1] > geometry.input[2] else geometry.stride[1]
     return 0

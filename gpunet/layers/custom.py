@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,14 @@ class Custom(Layer):
     new arrays, and must treat every sample on its own. Parameters are declared by
     `parameter_shapes` and `initial`, and arrive as keywords. The layer's attributes are its
     settings: a model file stores them, and passes them to the class when it is opened.
+    Several threads call one layer at once, so it must keep nothing between calls.
     """
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
     def output_shape(self, shape: Shape) -> Shape:
         return shape
@@ -52,7 +60,13 @@ class Custom(Layer):
         def call() -> None:
             x = _fresh(saved, site.input)
             result = self.backward(x, _fresh(dy, shape), **site.parameters)
-            by_input, by_name = result if isinstance(result, tuple) else (result, {})
+            by_input, by_name = (
+                result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+            )
+            if not isinstance(by_name, Mapping):
+                raise NetworkError(
+                    f"{type(self).__name__}.backward must return (dx, {{name: gradient}})."
+                )
             dx[...] = samples_last(self._expect("backward", by_input, x.shape))
             for name, out in site.gradients.items():
                 out[...] = self._expect(f"backward, for {name},", by_name.get(name), out.shape)

@@ -97,7 +97,8 @@ class MaxPool(Pooling):
         shares = plan.zeros(*columns.shape)
         _route(plan, columns, dy, shares)
         by_rows = plan.zeros(*rows.shape[1:])
-        plan.copy(shares, out=_parts(by_rows, _ACROSS, len(columns)))
+        for share, part in zip(shares, _parts(by_rows, _ACROSS, len(columns)), strict=True):
+            plan.copy(share, out=part)
         _route(plan, rows, by_rows, _parts(dx, _DOWN, len(rows)))
         return dx
 

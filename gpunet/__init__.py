@@ -4,13 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpunet import codes, data, errors, layers, losses, networks, ops, optimizers
+    from gpunet import codes, data, errors, layers, losses, networks, ops, optimizers, plots
     from gpunet.distortion import Distortion
     from gpunet.ensemble import Ensemble
     from gpunet.gradient_check import check_gradients
     from gpunet.model import Model, load
     from gpunet.network import Network
+    from gpunet.onnx_export import export_onnx
     from gpunet.recipes import Recipe
+    from gpunet.sweeps.sweep import sweep
 
 __all__ = [
     "Distortion",
@@ -22,12 +24,15 @@ __all__ = [
     "codes",
     "data",
     "errors",
+    "export_onnx",
     "layers",
     "load",
     "losses",
     "networks",
     "ops",
     "optimizers",
+    "plots",
+    "sweep",
 ]
 
 _HOMES = {
@@ -37,7 +42,9 @@ _HOMES = {
     "Network": "network",
     "Recipe": "recipes",
     "check_gradients": "gradient_check",
+    "export_onnx": "onnx_export",
     "load": "model",
+    "sweep": "sweeps.sweep",
 }
 
 

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from filelock import FileLock, Timeout
 
@@ -56,6 +57,25 @@ def claim(out: Path | None, stem: str, resume: bool) -> Iterator[Destination]:
                 yield destination
                 return
     raise WriteError(f"Another run is training into {out}. Wait for it, or use another --out.")
+
+
+def output_file(out: Path | None, name: str, inputs: Iterable[Path]) -> Path:
+    """The file `out`; or a new one called about `name`, in the folder `out` or in this one."""
+    if out and out.suffix and not out.is_dir():
+        if out.exists() and any(map(out.samefile, inputs)):
+            raise WriteError(f"Cannot write {out}: it is one of the inputs. Choose another name.")
+        return out
+    folder, wanted = make_folder(out or Path()), Path(name)
+    names = (folder / f"{wanted.stem}{f'-{n}' * (n > 1)}{wanted.suffix}" for n in count(1))
+    return next(path for path in names if not os.path.lexists(path))
+
+
+def make_folder(folder: Path) -> Path:
+    """Make sure that `folder` exists and takes new files."""
+    with storage.writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    return folder
 
 
 @contextmanager

@@ -39,3 +39,11 @@ class WriteError(ModelFileError):
 
 class DivergenceError(GpunetError, ArithmeticError):
     """The loss or the parameters stopped being finite."""
+
+
+class MissingExtraError(GpunetError, ImportError):
+    """A feature needs a library that is not installed."""
+
+
+class WorkerError(GpunetError, RuntimeError):
+    """A sweep lost its workers, or cannot reach them."""

@@ -21,7 +21,7 @@ from gpunet.network import Network
 from gpunet.predictor import Predictor, beside, joined
 from gpunet.recipes import Recipe, look_up, named_loss, usual_loss
 from gpunet.record import Epoch, Record
-from gpunet.scaling import KINDS, Range
+from gpunet.scaling import KINDS, Range, Scaling
 from gpunet.settings import number
 from gpunet.targets import Classes, Quantities, labels_for
 
@@ -196,6 +196,10 @@ class Model(Predictor):
             pictures,
             wide.scan(self.record, self.engines.backend, pictures, input_range, self._scaling),
         )
+
+    def scaling_for(self, samples: Any) -> Scaling:
+        """The scaling that these samples get: the trained model's own, or one that suits them."""
+        return self._intake(samples, None).scaling
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, whole or not at all."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpunet import data, networks
 from gpunet.backend.geometry import Shape
+from gpunet.network import Network
 from gpunet.record import Record
 from gpunet.targets import Classes, Quantities
 
@@ -34,10 +35,11 @@ class Material:
     def suited_network(self) -> str:
         return networks.suited(self.sample_shape, self.dataset.classes is None)
 
-    def untrained(self, network_name: str, seed: int) -> Record:
+    def untrained(self, network: str | Network, seed: int) -> Record:
         """A new model whose input and outputs fit the data."""
         classes = self.dataset.classes
-        network = networks.named(network_name, self.sample_shape, classes or 1)
+        if isinstance(network, str):
+            network = networks.named(network, self.sample_shape, classes or 1)
         network.check_size()
         return Record(
             network,

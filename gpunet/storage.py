@@ -84,13 +84,18 @@ def writing(path: Path) -> Iterator[None]:
         raise WriteError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
+def write_output(path: Path, content: bytes) -> None:
+    """`write_whole`, with a failure as a `WriteError`."""
+    with writing(path):
+        write_whole(path, content)
+
+
 def write(path: Path, kind: str, tensors: Mapping[str, Array], facts: Mapping[str, Any]) -> None:
     facts = {"format": kind, "version": FORMAT_VERSION, **facts}
     text = json.dumps(facts, sort_keys=True, separators=(",", ":"), allow_nan=False)
     content = safetensors.numpy.save(dict(tensors), {_KEY: text})
     _check_header(path, content[: 8 + MAX_HEADER_BYTES])  # never write what would not open
-    with writing(path):
-        write_whole(path, content)
+    write_output(path, content)
 
 
 @contextmanager

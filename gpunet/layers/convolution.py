@@ -70,6 +70,17 @@ class Windowed(Layer):
         weight = self._uniform(random, (math.prod(full) // len(fan_in), len(fan_in)), fan_in)
         return {"weight": weight.reshape(full)}
 
+    def full_kernels(self, shape: Shape, weight: Array, gap: float = 0.0) -> Array:
+        """Host weights as (sets, maps, C, height, width), with `gap` where the table has none.
+
+        A convolution has one set of kernels, and a local layer one per position.
+        """
+        geometry = self.geometry(shape)
+        kept = weight.reshape(-1, geometry.kernels, *geometry.size)
+        full = np.full((len(kept), self.maps, shape[0], *geometry.size), gap, weight.dtype)
+        full[:, *np.array(geometry.links).T] = kept
+        return full
+
     def _kernels_shape(self, shape: Shape) -> Shape:
         geometry = self.geometry(shape)
         maps = (geometry.kernels,) if self.table else (self.maps, shape[0])

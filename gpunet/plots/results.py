@@ -1,0 +1,159 @@
+"""How well a model does: its learning curves, its confusion and its worst mistakes."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from gpunet import evaluation, inference
+from gpunet.backend.base import Array, to_host
+from gpunet.errors import LimitError, SettingError
+from gpunet.model import Model
+from gpunet.plots import drawing
+from gpunet.plots.drawing import BLUE, GREY, LITERAL, RED, name, open_axes
+from gpunet.scaling import Range
+from gpunet.targets import Classes, labels_for
+
+MAX_CLASSES = 1000
+_COUNTED_CLASSES, _NAMED_CLASSES = 30, 100
+_WORST, _ACROSS = 32, 8
+
+
+def curves(model: Model) -> Figure:
+    """The training loss by epoch, and the error on held-out data where that was measured."""
+    if not (history := model.history):
+        raise SettingError("The model has no learning curves, since it has not been trained.")
+    looks = {each["epoch"]: each["held_out_error"] for each in history if "held_out_error" in each}
+    panels = [("Training loss", {each["epoch"]: each["loss"] for each in history}, BLUE)]
+    if looks:
+        panels.append(("Held-out error" if model.classes else "Held-out RMS error", looks, RED))
+    figure = drawing.figure(4.8 * len(panels), 3.6)
+    row = figure.subplots(1, len(panels), sharex=True, squeeze=False)[0]
+    for axes, (title, points, colour) in zip(row, panels, strict=True):
+        values, share = list(points.values()), points is looks and model.classes
+        axes.plot(list(points), values, "o-" if len(values) <= 40 else "-", color=colour, ms=4)
+        axes.set(xlabel="epoch", title=f"{title}: {values[-1]:{'.2%' if share else '.4g'}}")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        if not share and 0 < 30 * min(values) < max(values):
+            axes.set_yscale("log")
+        elif min(values) >= 0:
+            axes.set_ylim(0, 1.08 * max(values) or 1)
+        if share:
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        open_axes(axes).grid(axis="y", alpha=0.3)
+    return figure
+
+
+def confusion(
+    model: Model, samples: Any, labels: Any, *, input_range: Range | None = None
+) -> Figure:
+    """How often each class got each answer; for regression, the answers against the truth."""
+    if model.classes is None:
+        return _scatter(*_quantities(model, samples, labels, input_range))
+    if (count := len(model.classes)) > MAX_CLASSES:
+        raise LimitError(
+            f"A confusion plot holds {MAX_CLASSES:,} classes, not {count:,}. Plot the mistakes."
+        )
+    result = model.evaluate(samples, labels, input_range=input_range)
+    counts, right = np.array(result["confusion"]), np.eye(count, dtype=bool)
+    side = min(max(5, 2 + 0.4 * count), 13)
+    figure = drawing.figure(side, side)
+    axes = figure.subplots()
+    # Mistakes get a scale of their own: beside the diagonal they would all be white.
+    for hidden, colours in ((~right, "Blues"), (right, "Reds")):
+        part = np.ma.masked_array(counts, hidden | (counts == 0))
+        norm = PowerNorm(0.6, 0, 2.2 * max(1, part.filled(0).max()))
+        axes.imshow(part, cmap=colours, norm=norm, interpolation="nearest")
+    if count <= _COUNTED_CLASSES:
+        for true, answer in np.argwhere(counts):
+            axes.text(answer, true, str(counts[true, answer]), ha="center", va="center", size=9)
+    places = range(0, count, math.ceil(count / _NAMED_CLASSES))
+    names, size = [name(model.classes[i]) for i in places], 10 if count <= 40 else 7.5
+    axes.set_xticks(places, names, size=size, rotation=90 * (max(map(len, names)) > 2), **LITERAL)
+    axes.set_yticks(places, names, size=size, **LITERAL)
+    title = f"{result['test_error']:.2%} error on {result['samples']:,} samples"
+    axes.set(xlabel="answer", ylabel="true class", title=title)
+    return figure
+
+
+def mistakes(
+    model: Model, samples: Any, labels: Any, *, input_range: Range | None = None
+) -> Figure:
+    """The wrong answers that the model was surest of; for regression, the largest misses."""
+    samples, scaling = drawing.arranged(model, samples)
+    if model.classes is None:
+        truth, answers = _quantities(model, samples, labels, input_range)
+        misses = abs(answers - truth)
+        badness, wrong, column = misses.max(1), np.arange(len(truth)), misses.argmax(1)
+        truth, answers = truth[wrong, column], answers[wrong, column]
+        title, measure = f"The largest misses in {len(samples):,} samples", "size of the miss"
+    else:
+        probabilities = model.probabilities(samples, input_range=input_range)
+        truth = Classes(model.classes).encode(labels_for(labels, len(samples)))
+        answers, badness = probabilities.argmax(1), probabilities.max(1)
+        wrong, measure = np.flatnonzero(truth != answers), "probability of the answer"
+        title = f"{len(wrong):,} mistake(s) in {len(samples):,} samples, the surest first"
+    worst = wrong[np.argsort(-badness[wrong], kind="stable")[:_WORST]]
+
+    def caption(i: int, longest: int) -> str:
+        said = (truth[i], answers[i])
+        if model.classes is None:
+            return " → ".join(f"{value:.4g}" for value in said)
+        return " → ".join(name(model.classes[position], longest) for position in said)
+
+    if not len(worst):
+        figure = drawing.figure(6, 1)
+        figure.suptitle(f"No mistakes in {len(samples):,} samples", y=0.6)
+        return figure
+    if len(scaling.shape) == 3:
+        pictures = [drawing.picture(samples[i], scaling, input_range) for i in worst]
+        notes = [f"#{i}" + (f"  {badness[i]:.0%}" if model.classes else "") for i in worst]
+        figure = _gallery(pictures, [caption(i, 14) for i in worst], notes)
+    else:
+        figure = _bars([f"#{i}:  {caption(i, 18)}" for i in worst], badness[worst], measure)
+    figure.suptitle(f"{title} (true → answer)")
+    return figure
+
+
+def _gallery(pictures: list[Array], captions: list[str], notes: list[str]) -> Figure:
+    rows, wordy = math.ceil(len(pictures) / _ACROSS), max(map(len, captions)) > 15
+    figure = drawing.figure(1.15 * _ACROSS, 0.4 + (1.6 if wordy else 1.45) * rows)
+    for number, (picture, caption, note) in enumerate(zip(pictures, captions, notes, strict=True)):
+        axes = figure.add_subplot(rows, _ACROSS, number + 1, xticks=[], yticks=[])
+        axes.imshow(picture, interpolation="nearest")
+        axes.set_title(caption.replace(" →", "\n→") if wordy else caption, size=9, **LITERAL)
+        axes.set_xlabel(note, size=8, color="0.4", labelpad=2)
+        axes.spines[:].set_color(GREY)
+    return figure
+
+
+def _bars(captions: list[str], lengths: Array, measure: str) -> Figure:
+    figure = drawing.figure(8, 1.1 + 0.24 * len(captions))
+    axes = open_axes(figure.subplots())
+    axes.barh(range(len(captions)), lengths, color=RED)
+    axes.set_yticks(range(len(captions)), captions, size=9, **LITERAL)
+    axes.set(xlabel=measure, ylim=(len(captions) - 0.4, -0.6))
+    return figure
+
+
+def _quantities(model: Model, samples: Any, labels: Any, stated: Range | None) -> list[Array]:
+    """The true values and the answers, both (samples, outputs)."""
+    answers = to_host(model.predict(samples, input_range=stated))
+    truth = labels_for(labels, len(answers))
+    inference.targets_of(model.record).encode(truth)  # refuses labels of another kind
+    return [values.reshape(len(answers), -1) for values in (truth, answers)]
+
+
+def _scatter(truth: Array, answers: Array) -> Figure:
+    figure = drawing.figure(5, 5)
+    axes = open_axes(figure.subplots())
+    axes.axline((truth.mean(),) * 2, slope=1, color=GREY, zorder=0)
+    axes.plot(truth, answers, ".", alpha=0.6, rasterized=True)
+    error = evaluation.regression(truth, answers)["test_error"]
+    title = f"RMS error {error:.4g} on {len(truth):,} samples"
+    axes.set(xlabel="true value", ylabel="answer", title=title)
+    axes.set_aspect("equal", "datalim")
+    return figure

@@ -2,8 +2,8 @@
 
 import math
 import statistics
-import time
 from collections.abc import Callable, Iterator
+from time import perf_counter
 from typing import Any
 
 from gpunet.backend import devices
@@ -117,9 +117,9 @@ def _training(trial: self_check.Trial, engine: Engine, batch_size: int) -> Work:
 
     def work(rounds: int) -> tuple[int, float]:
         steps = trial.steps(min(rounds, _MOST_SAMPLES // batch_size), batch_size, rate=1e-4)
-        start = time.perf_counter()
+        start = perf_counter()
         trainer.run([steps])  # returns the loss, and so waits for the device
-        return len(steps.samples), time.perf_counter() - start
+        return len(steps.samples), perf_counter() - start
 
     return work
 
@@ -129,10 +129,10 @@ def _inference(trial: self_check.Trial, engine: Engine) -> Work:
     inputs = engine.backend.put(trial.inputs)
 
     def work(rounds: int) -> tuple[int, float]:
-        start = time.perf_counter()
+        start = perf_counter()
         for _ in range(rounds):
             to_host(engine.outputs(trial.feed, inputs))
-        return rounds * len(inputs), time.perf_counter() - start
+        return rounds * len(inputs), perf_counter() - start
 
     return work
 

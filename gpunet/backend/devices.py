@@ -108,9 +108,10 @@ def _diagnosis(error: Exception) -> str:
         return "has no free memory. Stop the programs that hold it; nvidia-smi lists them."
     if any(sign in text for sign in ("gpu-architecture", "NO_BINARY_FOR_GPU", "NoKernelImage")):
         return f"is not supported by this CUDA ({text}). Older GPUs need the cuda12 extra."
-    if any(sign in text for sign in ("cudaError", "CUDA_ERROR")):
-        return f"does not work ({text}). Check it with nvidia-smi."
-    return f"lacks a CUDA library ({text}). Run: {_install()}"
+    absent = ("libnvrtc", "nvrtc64", "nvrtc-builtins", "Failure finding", "CUDA headers")
+    if isinstance(error, ImportError) or any(sign in str(error) for sign in absent):
+        return f"lacks a CUDA library ({text}). Run: {_install()}"
+    return f"does not work ({text}). Check it with nvidia-smi."
 
 
 def _install() -> str:

@@ -6,6 +6,7 @@ from .build import CompileException
 from .machine import DEFAULT_SHARED, OutOfMemoryError, machine
 
 __all__ = ["Device", "compiler", "get_current_stream", "memory", "nvrtc", "runtime"]
+__all__ += ["set_allocator"]
 
 _selected = [0]
 
@@ -58,6 +59,10 @@ class Device:
 
 def get_current_stream():
     return SimpleNamespace(synchronize=_synchronize)
+
+
+def set_allocator(allocator=None):
+    """Every allocation is guarded already."""
 
 
 def _properties(device):

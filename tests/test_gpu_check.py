@@ -1,0 +1,38 @@
+"""benchmarks/gpu_check.py tells what passed from what failed and from what did not run."""
+
+import json
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+SCRIPT = Path(__file__).parents[1] / "benchmarks" / "gpu_check.py"
+check = SimpleNamespace(**runpy.run_path(str(SCRIPT)))
+
+
+def test_without_a_gpu_nothing_is_reported_as_passed(tmp_path):
+    done = subprocess.run([sys.executable, SCRIPT, "--out", tmp_path], capture_output=True)
+    first, *others = json.loads((tmp_path / "report.json").read_text())
+    assert done.returncode == 1
+    assert first["verdict"] == "failed" and "gpu: " in first["output"]
+    assert {outcome["verdict"] for outcome in others} == {"not run"}
+    assert "| memcheck | not run: there is no GPU" in (tmp_path / "report.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("code", "seconds", "verdict", "output"),
+    [
+        ("print('noise'); print('figure')", 60, "passed", "figure"),
+        ("raise SystemExit('wrong')", 60, "failed", "wrong"),
+        ("raise SystemExit('not run: needs MNIST')", 60, "not run", "needs MNIST"),
+        ("import time; time.sleep(600)", 0.1, "failed", "Stopped unfinished after 0 s."),
+    ],
+)
+def test_a_steps_verdict(tmp_path, code, seconds, verdict, output):
+    step = check.Step("step", [sys.executable, "-c", code], seconds)
+    outcome = check.run(step, seconds, dict(os.environ), tmp_path / "log")
+    assert (outcome.verdict, outcome.output) == (verdict, output)

@@ -72,6 +72,7 @@ def steps(data: str, out: Path) -> Iterator[Step]:
         yield Step(tool, command, 50, lacks)
 
     compare = [python, HERE / "compare.py", "--device", "gpu", "--quick", "--out", out / "peers"]
+    compare += ["--networks", "lenet5,wide", "--tasks", "train,infer"]  # wide is too large to fuse
     lacks = "" if find_spec("torch") or find_spec("jax") else "neither torch nor jax is installed"
     yield Step("peers", compare, SECONDS, lacks, shown=60)
 

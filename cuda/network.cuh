@@ -9,7 +9,8 @@ template <int OUTPUTS, bool CLASSES> struct Target {
     const float* wanted;
 
     __device__ __forceinline__ Target(const int* labels, const float* rows, size_t sample)
-        : label(CLASSES ? labels[sample] : 0), wanted(CLASSES ? nullptr : rows + sample * OUTPUTS) {}
+        : label(CLASSES ? labels[sample] : 0),
+          wanted(CLASSES ? nullptr : rows + sample * OUTPUTS) {}
     __device__ __forceinline__ float operator()(int i) const {
         return CLASSES ? float(i == label) : wanted[i];
     }

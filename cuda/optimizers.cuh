@@ -44,20 +44,22 @@ struct Frozen {
     static constexpr bool LEARNS = false;
 };
 
-// One thread's walk over the quads of weights at first, first + STEP, ... below STOP. It calls
-// visit(turn, weights), which returns their gradient, and updates them on the spot.
+// One thread's walk over the quads of weights that lie `offset` into each STEP of [START, STOP).
+// It calls visit(turn, weights), which returns their gradient, and updates them on the spot.
 // Loads cannot pass stores, so several turns are loaded by hand before the first is used.
 template <class Optimizer, int START, int STOP, int STEP, class Visit>
-__device__ __forceinline__ void sweep(const Block& block, const float* c, int first, Visit visit) {
+__device__ __forceinline__ void sweep(const Block& block, const float* c, int offset, Visit visit) {
     constexpr int SLOTS = Optimizer::SLOTS, TURNS = ceil_div(STOP - START, STEP);
     constexpr int AHEAD = ceil_div(TURNS, ceil_div(TURNS, 12 / (1 + SLOTS)));
+    constexpr bool RAGGED = (STOP - START) % (AHEAD * STEP) != 0;
+    const int first = START + offset;
 #pragma unroll 1
     for (int turn = 0; turn < TURNS; turn += AHEAD) {
         Quad held[AHEAD][1 + SLOTS] = {};  // The weights, then each slot.
 #pragma unroll
         for (int a = 0; a < AHEAD; a++) {
             const int index = first + (turn + a) * STEP;
-            if (index >= STOP) continue;
+            if (RAGGED && index >= STOP) continue;
             held[a][0] = load(block.weight<START, STOP>(index));
 #pragma unroll
             for (int s = 1; s <= SLOTS; s++) held[a][s] = load(block.state + s * SIZE + index);
@@ -65,7 +67,7 @@ __device__ __forceinline__ void sweep(const Block& block, const float* c, int fi
 #pragma unroll
         for (int a = 0; a < AHEAD; a++) {
             const int index = first + (turn + a) * STEP;
-            if (index >= STOP) continue;
+            if (RAGGED && index >= STOP) continue;
             [[maybe_unused]] const Quad gradient = visit(turn + a, held[a][0]);
             if constexpr (Optimizer::LEARNS) {
 #pragma unroll
@@ -89,7 +91,8 @@ __device__ __forceinline__ void sweep(const Block& block, const float* c, int fi
 // The whole block updates the weights [START, STOP); gradient(index) gives a quad of their slopes.
 template <class Optimizer, int START, int STOP, class Gradient>
 __device__ __forceinline__ void update_all(const Block& block, const float* c, Gradient gradient) {
-    const int first = START + 4 * thread_index();
-    sweep<Optimizer, START, STOP, 4 * THREADS>(
-        block, c, first, [&](int turn, const Quad&) { return gradient(first + turn * 4 * THREADS); });
+    const int offset = 4 * thread_index();
+    sweep<Optimizer, START, STOP, 4 * THREADS>(block, c, offset, [&](int turn, const Quad&) {
+        return gradient(START + offset + turn * 4 * THREADS);
+    });
 }

@@ -7,13 +7,7 @@ import emulator
 import pytest
 from hypothesis import HealthCheck, settings
 
-import gpunet.backend
-
-try:
-    from gpunet.backend import devices
-except ImportError:  # Until gpunet/backend/devices.py exists.
-    devices = gpunet.backend.devices = type(sys)("devices")
-    devices.driver_version = lambda: 0
+from gpunet.backend import devices
 
 settings.register_profile(
     "gpunet",

@@ -151,7 +151,8 @@ def test_each_header_is_pasted_once(tmp_path, monkeypatch):
     (tmp_path / "a.cuh").write_text("#pragma once\nint a;\n")
     (tmp_path / "b.cu").write_text('#include "a.cuh"\n#include "a.cuh"\nint b;\n')
     monkeypatch.setattr(kernels, "import_module", lambda _: SimpleNamespace(__path__=[tmp_path]))
-    assert re.sub("#line.*", "", kernels.read_source("b.cu")).split() == ["int", "a;", "int", "b;"]
+    pasted = kernels.paste_includes('#include "b.cu"')
+    assert re.sub("#line.*", "", pasted).split() == ["int", "a;", "int", "b;"]
 
 
 def test_launches_transfers_and_synchronisations_are_counted(emulated):
@@ -179,6 +180,36 @@ def test_device_arrays_do_not_mix_with_host_arrays(gpu):
             mix()
     assert (np.float32(2) * device - 1).dtype == np.float32
     assert isinstance(device.sum(), gpu.ndarray) and isinstance(device[0], gpu.ndarray)
+
+
+@pytest.mark.parametrize(
+    ("stride", "turns", "sectors"), [(0, 1, 1), (1, 1, 4), (2, 2, 8), (32, 32, 32), (33, 1, 32)]
+)
+def test_the_interpreter_counts_bank_conflicts_and_sectors(emulated, stride, turns, sectors):
+    strided = """
+    extern "C" __global__ void strided(const float* x, int stride) {
+        extern __shared__ float memory[];
+        memory[threadIdx.x * stride] = x[threadIdx.x * stride];
+    }"""
+    emulated.interpret = True
+    Kernel(strided, "strided", 8192)(1, 32, stand_in.zeros(2048, np.float32), stride)
+    (((phase,),),) = emulated.traces
+    assert (phase.wavefronts, phase.conflicts, phase.global_bytes) == (
+        turns,
+        turns - 1,
+        32 * sectors,
+    )
+
+
+def test_the_interpreter_faults_on_stale_misaligned_and_stray_loads(emulated):
+    stale = 'extern "C" __global__ void stale(float* x) { x[1] = __ldg(x); }'
+    emulated.interpret, x = True, stand_in.zeros(8, np.float32)
+    with pytest.raises(AssertionError, match="read-only cache"):
+        Kernel(stale, "stale")(1, 32, x)
+    with pytest.raises(AssertionError, match="misaligned"):
+        run("move_four", 1, 32, x, 1)
+    with pytest.raises(AssertionError, match="outside"):
+        run("move", 1, 32, x, 8, 0)
 
 
 def test_a_test_without_the_fixture_sees_no_gpu():

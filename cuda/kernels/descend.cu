@@ -4,7 +4,8 @@
 // samples, losses: (models, length)     warps: (models, length, 2, terms)
 // coefficients: (models, length, Optimizer::COEFFICIENTS)
 
-template <int STOP> __device__ __forceinline__ void update_summed(const Block& block, const float* c) {
+template <int STOP>  // A template, since a network may have no summed weights.
+__device__ __forceinline__ void update_summed(const Block& block, const float* c) {
     if constexpr (STOP > 0)
         update_all<Optimizer, 0, STOP>(block, c, [&](int index) {
             const Quad gradient = load(&block.gradient(index));

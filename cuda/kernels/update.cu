@@ -65,8 +65,8 @@ update(float* states, const float* __restrict__ records, const float* __restrict
     __shared__ __align__(16) float sums[WARPS * LARGEST_TILE];
     const size_t model = blockIdx.y;
     float* state = states + model * (1 + Optimizer::SLOTS) * SIZE;
-    const Batch batch = {records + model * count * RECORD, gradients + model * blocks * SUMMED, state,
-                         count, blocks};
+    const Batch batch = {records + model * count * RECORD, gradients + model * blocks * SUMMED,
+                         state, count, blocks};
     update_network(Net(), batch, state,
                    coefficients + (model * steps + step) * Optimizer::COEFFICIENTS, sums);
 }

@@ -5,8 +5,10 @@
 #include "layers/layer.cuh"
 #include "layers/window.cuh"
 
-// A thread takes RUN columns, and PARTS lanes share the terms of its sums.
-template <int RUN_, int PARTS_> struct Tiling { static constexpr int RUN = RUN_, PARTS = PARTS_; };
+// A thread takes RUN columns at a time, and PARTS lanes share the terms of its SUMS sums.
+template <int RUN_, int PARTS_, int SUMS_> struct Tiling {
+    static constexpr int RUN = RUN_, PARTS = PARTS_, SUMS = SUMS_;
+};
 
 // Run number `item` of COUNT, when MAPS maps shaped like those of M are cut into runs of RUN.
 template <class M, int RUN, int MAPS = M::MAPS> struct Run {
@@ -37,13 +39,14 @@ template <class M, int N, bool CHECKED> struct Span {
     }
 };
 
-// The kernels start at weight START, link after link, and the biases follow them. The weight
-// gradient takes a kernel's row TAPS weights at a time.
+// The kernels start at weight START, link after link, and the biases follow them.
 template <class In, class Out, class Links, class Down, class Across, int START, class Forward,
-          class ByInput, class ByWeight, int TAPS>
+          class ByInput, class ByWeight>
 struct Convolution : Layer {
     static constexpr int AREA = Down::SIZE * Across::SIZE, STRIDE = Across::STRIDE;
     static constexpr int BIASES = START + Links::COUNT * AREA;
+
+    static constexpr int rows_unrolled(int run) { return AREA * run <= 400 ? Down::SIZE : 1; }
 
     static __device__ __forceinline__ const float* weights(const Block& block) {
         return block.weight<0, SUMMED>(0);
@@ -60,14 +63,13 @@ struct Convolution : Layer {
 
     static __device__ __forceinline__ void forward(const Block& block) {
         constexpr int RUN = Forward::RUN, PARTS = Forward::PARTS;
-        constexpr int UNROLL = AREA * RUN <= 400 ? Down::SIZE : 1;
         using Outputs = Run<Out, RUN>;
         sum_each<Outputs::COUNT, PARTS, RUN>(
             [&](Outputs run, int part, float* y) {
                 const int last = Links::first(run.map + 1);
 #pragma unroll 1
                 for (int link = Links::first(run.map) + part; link < last; link += PARTS) {
-#pragma unroll UNROLL
+#pragma unroll(rows_unrolled(RUN))
                     for (int i = 0; i < Down::SIZE; i++) {
                         const int row = Down::input(run.row, i);
                         if (Down::is_padding(row)) continue;
@@ -86,36 +88,43 @@ struct Convolution : Layer {
             });
     }
 
-    // An item is TAPS weights, and its parts share out the runs of the output map. The item that
-    // holds a map's first weight keeps the sum of the deltas too, for the bias.
+    // An item is TAPS weights: a kernel, one of its rows, or a piece of a row. Its parts share out
+    // the runs of the output map. One more sum, of the deltas, is the bias's gradient.
     static __device__ __forceinline__ void weight_gradient(const Block& block) {
         constexpr int RUN = ByWeight::RUN, PARTS = ByWeight::PARTS;
+        constexpr int TAPS = ByWeight::SUMS - 1, PER_LINK = AREA / TAPS;
+        constexpr int WIDTH = TAPS < Across::SIZE ? TAPS : Across::SIZE, HEIGHT = TAPS / WIDTH;
         using Outputs = Run<Out, RUN, 1>;
-        sum_each<Links::COUNT * AREA / TAPS, PARTS, TAPS + 1>(
+        using Deltas = Span<Out, RUN, Outputs::RAGGED>;
+        sum_each<Links::COUNT * PER_LINK, PARTS, TAPS + 1>(
             [&](int item, int part, float* sums) {
-                const int link = item / (AREA / TAPS), map = Links::target(link);
-                const int i = item / (Across::SIZE / TAPS) % Down::SIZE;
-                const int tap = item % (Across::SIZE / TAPS) * TAPS;
+                const int link = item / PER_LINK, map = Links::target(link);
+                const int top = item % PER_LINK * TAPS / Across::SIZE;
+                const int left = item % (Across::SIZE / WIDTH) * WIDTH;
 #pragma unroll 1
                 for (int n = part; n < Outputs::COUNT; n += PARTS) {
                     const Outputs run(n);
-                    const Span<Out, RUN, Outputs::RAGGED> dy(block, map, run.row, run.column);
+                    const Deltas dy(block, map, run.row, run.column);
 #pragma unroll
                     for (int t = 0; t < RUN; t++) sums[TAPS] += dy.at[t];
-                    const int row = Down::input(run.row, i);
-                    if (Down::is_padding(row)) continue;
-                    const auto x = inputs<RUN, TAPS>(block, link, row, run.column, tap);
 #pragma unroll
-                    for (int t = 0; t < RUN; t++)
+                    for (int i = 0; i < HEIGHT; i++) {
+                        const int row = Down::input(run.row, top + i);
+                        if (Down::is_padding(row)) continue;
+                        const auto x = inputs<RUN, WIDTH>(block, link, row, run.column, left);
 #pragma unroll
-                        for (int j = 0; j < TAPS; j++) sums[j] += dy.at[t] * x.at[t * STRIDE + j];
+                        for (int t = 0; t < RUN; t++)
+#pragma unroll
+                            for (int j = 0; j < WIDTH; j++)
+                                sums[i * WIDTH + j] += dy.at[t] * x.at[t * STRIDE + j];
+                    }
                 }
             },
             [&](int item, const float* sums) {
 #pragma unroll
-                for (int j = 0; j < TAPS; j++) block.gradient(START + item * TAPS + j) += sums[j];
-                const int map = Links::target(item / (AREA / TAPS));
-                if (item == Links::first(map) * (AREA / TAPS))
+                for (int k = 0; k < TAPS; k++) block.gradient(START + item * TAPS + k) += sums[k];
+                const int map = Links::target(item / PER_LINK);
+                if (item == Links::first(map) * PER_LINK)
                     block.gradient(BIASES + map) += sums[TAPS];
             });
     }
@@ -137,7 +146,7 @@ struct Convolution : Layer {
 #pragma unroll 1
                 for (int n = Links::first_reader(run.map) + part; n < last; n += PARTS) {
                     const int link = Links::reader(n), map = Links::target(link);
-#pragma unroll 1
+#pragma unroll(rows_unrolled(RUN))
                     for (int i = 0; i < Down::SIZE; i++) {
                         const int row = Down::output(run.row, i);
                         if (row < 0) continue;

@@ -43,8 +43,7 @@ struct Dense {
 #pragma unroll
                 for (int r = 0; r < 4; r++)
                     rows[r] = block.weight<START, STOP>(row_start(4 * item + r));
-#pragma unroll 3
-                for (int quad = part; quad < QUADS; quad += ROW_PARTS) {
+                auto add = [&](int quad) {
                     const Quad x = load(In::in(block) + 4 * quad);
 #pragma unroll
                     for (int r = 0; r < 4; r++) {
@@ -52,7 +51,12 @@ struct Dense {
 #pragma unroll
                         for (int k = 0; k < 4; k++) sums[r] += Unit::term(x.at[k], w.at[k]);
                     }
-                }
+                };
+                // The same count for all lanes keeps an unrolled loop's requests on whole sectors.
+                constexpr int WHOLE = QUADS / ROW_PARTS * ROW_PARTS;
+#pragma unroll 3
+                for (int first = 0; first < WHOLE; first += ROW_PARTS) add(first + part);
+                if (WHOLE + part < QUADS) add(WHOLE + part);
             },
             [&](int item, const float* sums) {
 #pragma unroll
@@ -61,17 +65,15 @@ struct Dense {
             });
     }
 
-    // One pass over the matrix gives the inputs' deltas and, at batch 1, updates it.
-    template <class Optimizer>
-    static __device__ __forceinline__ void backward(const Block& block, const Step& step) {
-        constexpr bool RECORDS = LEARNS && !Optimizer::LEARNS, UPDATES = LEARNS && !RECORDS;
-        if constexpr (RECORDS) copy<Out::FLOATS>(step.record + DELTAS_AT, Out::in(block));
-        sum_each<QUADS, (In::HAS_DELTA || UPDATES) ? COLUMN_PARTS : 1, 4>(
-            [&](int quad, int part, float* dx) {
-                const Quad x = load(In::in(block) + 4 * quad);
-                if (RECORDS && part == 0) store(step.record + RECORD_AT + 4 * quad, x);
-                auto visit = [&](int turn, const Quad& w) {
-                    const float dy = Out::in(block)[part + turn * COLUMN_PARTS];
+    // One lane's share of a quad of columns, over rows that lie in one kind of memory.
+    template <class Optimizer, int FROM, int TO>
+    static __device__ __forceinline__ void sweep_rows(const Block& block, const Step& step,
+                                                      int quad, int part, const Quad& x, float* dx) {
+        const float* deltas = Out::in(block) + (FROM - START) / PITCH + part;
+        if constexpr (FROM < TO)
+            sweep<Optimizer, FROM, TO, COLUMN_PARTS * PITCH>(
+                block, step.coefficients, part * PITCH + 4 * quad, [&](int turn, const Quad& w) {
+                    const float dy = deltas[turn * COLUMN_PARTS];
                     Quad gradient;
 #pragma unroll
                     for (int k = 0; k < 4; k++) {
@@ -79,13 +81,25 @@ struct Dense {
                         gradient.at[k] = dy * Unit::by_weight(x.at[k], w.at[k]);
                     }
                     return gradient;
-                };
-                constexpr int STEP = COLUMN_PARTS * PITCH;
-                const int first = START + part * PITCH + 4 * quad;
-                if constexpr (UPDATES)
-                    sweep<Optimizer, START, STOP, STEP>(block, step.coefficients, first, visit);
-                else if constexpr (In::HAS_DELTA)
-                    sweep<Frozen, START, STOP, STEP>(block, nullptr, first, visit);
+                });
+    }
+
+    // One pass over the matrix gives the inputs' deltas and, at batch 1, updates it.
+    template <class Optimizer>
+    static __device__ __forceinline__ void backward(const Block& block, const Step& step) {
+        if constexpr (!LEARNS && Optimizer::LEARNS) return backward<Frozen>(block, step);
+        constexpr bool RECORDS = LEARNS && !Optimizer::LEARNS;
+        constexpr bool SWEEPS = In::HAS_DELTA || Optimizer::LEARNS;
+        constexpr int CUT = RESIDENT < START ? START : RESIDENT < STOP ? RESIDENT : STOP;
+        if constexpr (RECORDS) copy<Out::FLOATS>(step.record + DELTAS_AT, Out::in(block));
+        sum_each<QUADS, SWEEPS ? COLUMN_PARTS : 1, 4>(
+            [&](int quad, int part, float* dx) {
+                const Quad x = load(In::in(block) + 4 * quad);
+                if (RECORDS && part == 0) store(step.record + RECORD_AT + 4 * quad, x);
+                if constexpr (SWEEPS) {
+                    sweep_rows<Optimizer, START, CUT>(block, step, quad, part, x, dx);
+                    sweep_rows<Optimizer, CUT, STOP>(block, step, quad, part, x, dx);
+                }
             },
             [&](int quad, const float* dx) {
 #pragma unroll
@@ -100,7 +114,8 @@ struct Dense {
     static constexpr int TILES = LEARNS ? ceil_div(ROWS, 16) * ACROSS : 0;
 
     static __device__ __forceinline__ int weight_of(int tile, int element) {
-        const int row = tile / ACROSS * 16 + element / 32, column = tile % ACROSS * 32 + element % 32;
+        const int row = tile / ACROSS * 16 + element / 32;
+        const int column = tile % ACROSS * 32 + element % 32;
         return row < ROWS && column < 4 * QUADS ? START + row * PITCH + column : -1;
     }
 

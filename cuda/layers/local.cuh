@@ -11,8 +11,11 @@ struct Local : QuadTiles<START, STOP> {
     static constexpr int POSITIONS = Out::HEIGHT * Out::WIDTH, AREA = Down::SIZE * Across::SIZE;
     static constexpr int TAPS = Links::COUNT * AREA, DELTAS_AT = RECORD_AT + In::FLOATS;
 
-    static __device__ __forceinline__ float weight(const Block& block, int tap, int row, int column) {
-        return *block.weight<START, STOP>(START + tap * POSITIONS + row * Out::WIDTH + column);
+    static constexpr int index(int tap, int row, int column) {
+        return tap * POSITIONS + row * Out::WIDTH + column;
+    }
+    static __device__ __forceinline__ float weight(const Block& block, int index) {
+        return *block.weight<START, STOP>(START + index);
     }
 
     // The input that a tap of the unit at (row, column) sees.
@@ -28,7 +31,7 @@ struct Local : QuadTiles<START, STOP> {
     static __device__ __forceinline__ Factors factors(int index) {
         const int tap = (index - START) / POSITIONS, position = (index - START) % POSITIONS;
         const int row = position / Out::WIDTH, column = position % Out::WIDTH, link = tap / AREA;
-        if (tap >= TAPS + Out::MAPS) return {In::ZERO, 0};  // It only fills the last quad.
+        if (tap >= TAPS + Out::MAPS) return {In::ZERO, 0};  // It only fills the last sector.
         if (tap >= TAPS) return {In::ONE, Out::index(tap - TAPS, row, column)};
         return {input(link, tap % AREA / Across::SIZE, tap % Across::SIZE, row, column),
                 Out::index(Links::target(link), row, column)};
@@ -42,19 +45,21 @@ struct Local : QuadTiles<START, STOP> {
         for_each<Out::UNITS, 1>([&](int unit) {
             const int map = unit / POSITIONS;
             const int row = unit % POSITIONS / Out::WIDTH, column = unit % Out::WIDTH;
-            float sum = weight(block, TAPS + map, row, column);
+            float sum = weight(block, index(TAPS + map, row, column));
 #pragma unroll 1
             for (int link = Links::first(map); link < Links::first(map + 1); link++)
 #pragma unroll(AREA <= 25 ? AREA : 8)
-                for (int k = 0; k < AREA; k++)
-                    sum += weight(block, link * AREA + k, row, column) *
-                           In::in(block)[input(link, k / Across::SIZE, k % Across::SIZE, row, column)];
+                for (int k = 0; k < AREA; k++) {
+                    const int x = input(link, k / Across::SIZE, k % Across::SIZE, row, column);
+                    sum += weight(block, index(link * AREA + k, row, column)) * In::in(block)[x];
+                }
             Out::activate(block, Out::index(map, row, column), sum);
         });
     }
 
     // One thread owns each input and gathers from the windows that cover it.
     static __device__ __forceinline__ void input_gradient(const Block& block) {
+        constexpr int COVERS = Down::COVERS * Across::COVERS;
         for_each<In::UNITS, 1>([&](int unit) {
             const int map = unit / (In::HEIGHT * In::WIDTH);
             const int r = unit / In::WIDTH % In::HEIGHT, c = unit % In::WIDTH;
@@ -62,13 +67,17 @@ struct Local : QuadTiles<START, STOP> {
 #pragma unroll 1
             for (int n = Links::first_reader(map); n < Links::first_reader(map + 1); n++) {
                 const int link = Links::reader(n), target = Links::target(link);
-#pragma unroll(AREA <= 25 ? AREA : 8)
-                for (int k = 0; k < AREA; k++) {
-                    const int row = Down::output(r, k / Across::SIZE);
-                    const int column = Across::output(c, k % Across::SIZE);
-                    if (row >= 0 && column >= 0)
-                        sum += weight(block, link * AREA + k, row, column) *
-                               Out::in(block)[Out::index(target, row, column)];
+#pragma unroll(COVERS <= 25 ? COVERS : 8)
+                for (int k = 0; k < COVERS; k++) {
+                    const int i = Down::tap(r, k / Across::COVERS);
+                    const int j = Across::tap(c, k % Across::COVERS);
+                    const int row = Down::output(r, i), column = Across::output(c, j);
+                    // A window that is not there loads all the same: a branch would make each
+                    // load wait for the one before.
+                    const bool seen = i < Down::SIZE && j < Across::SIZE && row >= 0 && column >= 0;
+                    const int tap = link * AREA + i * Across::SIZE + j;
+                    const float w = weight(block, seen ? index(tap, row, column) : 0);
+                    sum += w * (seen ? Out::in(block)[Out::index(target, row, column)] : 0.0f);
                 }
             }
             In::set_delta(block, In::index(map, r, c), sum);

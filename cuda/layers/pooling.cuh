@@ -78,7 +78,8 @@ struct Subsample : Pooling<In, Out, DOWN, ACROSS> {
 };
 
 // Of equal values the leftmost, then the topmost, wins. A NaN wins too, so that it shows.
-template <class In, class Out, int DOWN, int ACROSS> struct MaxPool : Pooling<In, Out, DOWN, ACROSS> {
+template <class In, class Out, int DOWN, int ACROSS>
+struct MaxPool : Pooling<In, Out, DOWN, ACROSS> {
     using Base = Pooling<In, Out, DOWN, ACROSS>;
     using Window = typename Base::Window;
     struct Winner { int index; float value; };

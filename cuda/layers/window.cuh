@@ -39,6 +39,10 @@ template <int INPUTS, int OUTPUTS, int SIZE_, int STRIDE_, int BEFORE_> struct A
         return overhangs(OUTPUTS) && !within(input, INPUTS);
     }
 
+    // An input can meet only every STRIDE-th tap, and so at most COVERS windows.
+    static constexpr int COVERS = ceil_div(SIZE, STRIDE);
+    static constexpr int tap(int input, int n) { return (input + BEFORE) % STRIDE + n * STRIDE; }
+
     // The output that sees an input through a tap, or -1.
     static constexpr int output(int input, int tap) {
         const int start = input + BEFORE - tap;

@@ -27,11 +27,6 @@ C_TYPES = {
 INCLUDE = re.compile(r'#include "(.+)"')
 
 
-def read_source(name: str) -> str:
-    """The file `name` under cuda/, with our headers pasted in."""
-    return paste_includes(f'#include "{name}"')
-
-
 def paste_includes(source: str) -> str:
     """Replace each `#include "path"` by that file under cuda/, the first time it is named.
 

@@ -3,10 +3,8 @@
 
 #define __global__
 #define __device__
-#define __host__
 #define __constant__
 #define __forceinline__ inline
-#define __noinline__
 #define __launch_bounds__(...)
 #define __align__(bytes) alignas(bytes)
 
@@ -20,15 +18,13 @@ void emulator_barrier(int line);
 const unsigned* emulator_exchange(unsigned mask, unsigned value, int line);
 void* emulator_shared(const void* declaration, size_t bytes);
 
-float expf(float), logf(float), log1pf(float), tanhf(float), sqrtf(float), floorf(float);
-float fabsf(float), fmaxf(float, float), fminf(float, float), copysignf(float, float);
+float expf(float), logf(float), tanhf(float), sqrtf(float), floorf(float);
+float fabsf(float), fmaxf(float, float), fminf(float, float);
 }
 
-inline float fmaf(float a, float b, float c) { return a * b + c; }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __expf(float x) { return expf(x); }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
-inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 template <class T> T min(T a, T b) { return b < a ? b : a; }
 template <class T> T max(T a, T b) { return a < b ? b : a; }
 template <class T> T __ldg(const T* address) { return *address; }
@@ -38,13 +34,6 @@ template <class T> const T& aligned(const T& vector) {
     if ((size_t)&vector % sizeof(T)) emulator_fail("misaligned vector access");
     return vector;
 }
-struct alignas(8) float2 {
-    float x, y;
-    float2() = default;
-    float2(float x, float y) : x(x), y(y) {}
-    float2(const float2& v) { __builtin_memcpy(this, &aligned(v), 8); }
-    void operator=(const float2& v) { aligned(*this), __builtin_memcpy(this, &aligned(v), 8); }
-};
 struct alignas(16) float4 {
     float x, y, z, w;
     float4() = default;
@@ -52,7 +41,6 @@ struct alignas(16) float4 {
     float4(const float4& v) { __builtin_memcpy(this, &aligned(v), 16); }
     void operator=(const float4& v) { aligned(*this), __builtin_memcpy(this, &aligned(v), 16); }
 };
-inline float2 make_float2(float x, float y) { return {x, y}; }
 inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
 
 inline void __syncthreads(int line = __builtin_LINE()) { emulator_barrier(line); }
@@ -86,15 +74,9 @@ template <size_t... I> struct Call {
 
 }  // namespace emulator
 
-template <class T> T __shfl_sync(unsigned mask, T value, int source, int line = __builtin_LINE()) {
-    return emulator::shuffle(mask, value, source & 31, line);
-}
-template <class T> T __shfl_xor_sync(unsigned mask, T value, int bits, int line = __builtin_LINE()) {
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int bits, int line = __builtin_LINE()) {
     return emulator::shuffle(mask, value, emulator::lane() ^ bits, line);
-}
-template <class T> T __shfl_down_sync(unsigned mask, T value, int by, int line = __builtin_LINE()) {
-    int lane = emulator::lane();
-    return emulator::shuffle(mask, value, lane + by < 32 ? lane + by : lane, line);
 }
 
 #define EMULATOR_ENTRY(kernel)                                               \

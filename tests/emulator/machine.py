@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from . import build
+from . import build, ptx
 
 PAGE = mmap.PAGESIZE
 POISON = b"\xff"  # NaN as a float, -1 as an int.
@@ -27,7 +27,8 @@ class OutOfMemoryError(MemoryError):
 class Machine:
     """An H100's limits unless a test changes them, and the work asked of it so far.
 
-    `launches` counts our kernels, which `kernels` lists by name, and array operations.
+    `launches` counts our kernels, which `kernels` lists by name, and array operations. With
+    `interpret`, kernels run as NVRTC's PTX, and `traces` gets each launch's blocks' phases.
     """
 
     shared_memory: int = 227 * 1024
@@ -35,6 +36,8 @@ class Machine:
     memory: int = 8 << 30
     compute_capability: str = "90"
     devices: int = 1
+    interpret: bool = False
+    traces: list = field(default_factory=list)
     launches: int = 0
     transfers: int = 0
     synchronisations: int = 0
@@ -108,9 +111,12 @@ def launch(source, name, grid, block, shared, slots, arrays):
     grid, block = ([max(n, 1) for n in (*sizes, 1, 1)[:3]] for sizes in (grid, block))
     if math.prod(block) > 1024 or block[2] > 64 or max(grid[1:]) > 65535:
         raise KernelFault(f"{name}: invalid grid {grid} or block {block}")
-    entry = build.load(source)[f"emulator_entry_{name}"]
     machine.launches += 1
     machine.kernels[name] += 1
+    if machine.interpret:
+        machine.traces.append(ptx.launch(source, name, grid, block, shared, slots, arrays))
+        return
+    entry = build.load(source)[f"emulator_entry_{name}"]
     sizes = (ctypes.c_uint * 6)(*grid, *block)
     seed = machine.launches * 0x9E3779B97F4A7C15 % 2**64
     limit = machine.shared_memory if shared else DEFAULT_SHARED

@@ -58,7 +58,6 @@ emulator_switch_stack:
 
 extern "C" {
 dim3 threadIdx, blockIdx, blockDim, gridDim;
-long emulator_barriers;  // Passed by whole blocks, since the process began.
 }
 
 namespace {
@@ -193,7 +192,9 @@ void run_warp(Fiber* warp, int lanes) {
     } while (finish_shuffles(warp, lanes));
 }
 
-dim3 unravel(unsigned i, dim3 size) { return {i % size.x, i / size.x % size.y, i / size.x / size.y}; }
+dim3 unravel(unsigned i, dim3 size) {
+    return {i % size.x, i / size.x % size.y, i / size.x / size.y};
+}
 
 void run_block() {
     for (int i = 0; i < threads; i++) {
@@ -202,7 +203,7 @@ void run_block() {
         fibers[i].top = top;
         fibers[i].state = READY;
     }
-    for (int warps = (threads + 31) / 32, order[32] = {};; emulator_barriers++) {
+    for (int warps = (threads + 31) / 32, order[32] = {};;) {
         permute(order, warps);
         for (int turn = 0; turn < warps; turn++) {
             int first = order[turn] * 32;

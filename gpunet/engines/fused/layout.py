@@ -3,7 +3,7 @@
 Shared memory holds one sample's activations, then the gradient of the *summed* weights (those that
 many units share), and then a copy of as many leading weights as there is room for. So the kernels
 keep the weights in an order of their own: the summed ones, and then the other layers from the
-smallest to the largest, each aligned for 16-byte loads.
+smallest to the largest, each aligned to a sector.
 """
 
 import math
@@ -27,6 +27,11 @@ def ceil_div(a: int, b: int) -> int:
 
 def whole_quads(floats: int) -> int:
     return 4 * ceil_div(floats, 4)
+
+
+def whole_sectors(floats: int) -> int:
+    """Global memory moves in sectors of 32 bytes."""
+    return 8 * ceil_div(floats, 8)
 
 
 class Family(Enum):
@@ -91,7 +96,7 @@ class Place:
         if self.family is Family.MATRIX:
             return self.rows * self.pitch
         count = self.stage.parameters
-        return count if self.family is Family.SUMMED else whole_quads(count)
+        return count if self.family is Family.SUMMED else whole_sectors(count)
 
     @property
     def recorded(self) -> int:
@@ -134,12 +139,12 @@ class Layout:
         last = self.places[-1].output
         spare = [p.input.floats for p in self.places[1:] if p.family is Family.LOCAL]
         self.spare_at = last.at + last.floats
-        self.gradient_at = self.spare_at + max(spare, default=0)
+        self.gradient_at = whole_sectors(self.spare_at + max(spare, default=0))
 
         self.starts: dict[Place, int] = {}
         self.size = 0
         self._append([p for p in self.places if p.family is Family.SUMMED])
-        self.summed = self.size = whole_quads(self.size)
+        self.summed = self.size = whole_sectors(self.size)
         others = [p for p in self.places if p.family is not Family.SUMMED]
         others.sort(key=lambda place: place.floats)
         self._append(others)
@@ -179,14 +184,14 @@ class Layout:
             self.size += place.floats
 
     def _resident(self, room: int, others: list[Place]) -> int:
-        """The most leading weights that fit: whole layers, and then whole rows of a matrix."""
+        """The most leading weights that fit: whole layers, and then a matrix's rows in fours."""
         if room < self.summed:
             return 0
         for place in others:
             start = self.starts[place]
             if start + place.floats > room:
                 rows = (room - start) // place.pitch if place.family is Family.MATRIX else 0
-                return start + rows * place.pitch
+                return start + rows // 4 * 4 * place.pitch
         return self.size
 
 

@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 
 from gpunet.backend.base import Backend
-from gpunet.engines.fused.layout import FLOAT_BYTES, Layout
+from gpunet.engines.fused.layout import FLOAT_BYTES, Layout, ceil_div
 from gpunet.errors import LimitError, SettingError
 from gpunet.layers import BUILT_IN
 from gpunet.network import Network
 
-STREAMED_BYTES_PER_MULTIPROCESSOR = 12_000_000
-"""What a multiprocessor gets from L2, at some 40 bytes a cycle, in the 150 to 200 microseconds that
-the array engine's dozens of launches take. An estimate, not a measurement."""
+# What the array engine costs, in bytes that one multiprocessor could have streamed from L2 instead.
+# Both are estimates, not measurements.
+_ARRAY_BYTES_PER_STEP = 12_000_000  # Dozens of launches, or 170 microseconds at 70 GB/s.
+_ARRAY_BYTES_PER_UNIT = 120  # Each activation passes through memory some 30 times.
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ def fusing_pays(network: Network, backend: Backend, batch_size: int) -> bool:
     """
     limits = Limits.of(backend)
     layout = Layout(network, limits.shared_bytes)
-    passes = 6 if batch_size == 1 else 2 * -(-batch_size // limits.multiprocessors)
-    streamed = FLOAT_BYTES * (layout.size - layout.resident)
-    return passes * streamed <= STREAMED_BYTES_PER_MULTIPROCESSOR
+    rounds = ceil_div(batch_size, limits.multiprocessors)
+    passes = 6 if batch_size == 1 else 2 * rounds
+    streamed = passes * FLOAT_BYTES * (layout.size - layout.resident)
+    return streamed <= _ARRAY_BYTES_PER_STEP + rounds * network.units * _ARRAY_BYTES_PER_UNIT

@@ -13,7 +13,7 @@ from gpunet.backend.kernels import paste_includes
 from gpunet.distortion import AFFINE_TERMS
 from gpunet.engines.base import Feed
 from gpunet.engines.fused import tiling
-from gpunet.engines.fused.layout import Family, Layout, Maps, Place, ceil_div
+from gpunet.engines.fused.layout import Family, Layout, Maps, Place
 from gpunet.errors import SettingError
 from gpunet.layers import Conv, Local, MaxPool, Rbf, Subsample
 from gpunet.losses import LOSSES, Loss
@@ -77,8 +77,7 @@ def _rule(role: str, rule: Any) -> str:
     if type(rule) not in RULES:
         raise SettingError(f"The fused engine has no kernel for {name}. Use the array engine.")
     settings = "".join(
-        f"    static constexpr float {key} = {np.nan_to_num(np.float32(value)):.8e}f;\n"
-        for key, value in asdict(rule).items()
+        f"    static constexpr float {key} = {value:.8e}f;\n" for key, value in asdict(rule).items()
     )
     return f"struct {role}Settings {{\n{settings}}};\nusing {role} = {name}<{role}Settings>;"
 
@@ -127,12 +126,10 @@ def _layer(layout: Layout, place: Place, links: str, record_at: int) -> tuple[An
             geometry = layer.geometry(shape)
             passes = tiling.forward, tiling.by_input, tiling.by_weight
             tilings = (_template("Tiling", *choose(geometry, threads)) for choose in passes)
-            return "Convolution", links, *_axes(geometry), start, *tilings, tiling.taps(geometry)
+            return "Convolution", links, *_axes(geometry), start, *tilings
     unit = "SquaredDistance" if isinstance(layer, Rbf) else "Product"
-    # Lanes that read less than a 32-byte sector of a row between them would waste the rest.
-    row_parts = max(2, tiling.parts_for(ceil_div(place.rows, 4), place.quads, threads))
-    column_parts = tiling.parts_for(place.quads, place.rows, threads, most=16)
-    return "Dense", unit, layer.learns, start, place.pitch, record_at, row_parts, column_parts
+    lanes = tiling.matrix(place.rows, place.quads, threads)
+    return "Dense", unit, layer.learns, start, place.pitch, record_at, *lanes
 
 
 def _axes(geometry: Geometry) -> list[str]:

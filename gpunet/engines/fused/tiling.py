@@ -9,6 +9,8 @@ network always adds its terms in the same order.
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
 
 from gpunet.backend.geometry import Geometry
 from gpunet.engines.fused.layout import ceil_div
@@ -17,7 +19,15 @@ WARP = 32
 SCHEDULERS = 4
 """A multiprocessor issues four instructions a cycle, but only one load from shared memory."""
 MAX_RUN = 16
-MAX_TAPS = 12
+MAX_TAPS = 27
+
+
+class Tiling(NamedTuple):
+    """As in cuda/layers/convolution.cuh."""
+
+    run: int
+    parts: int
+    sums: int
 
 
 @dataclass(frozen=True)
@@ -39,13 +49,12 @@ class Phase:
         instructions = loads + turns * (self.arithmetic + 8) + shuffles + 6 * self.sums + 20
         throughput = max(warps * loads, ceil_div(warps, SCHEDULERS) * instructions)
         latency = ceil_div(warps * WARP, threads) * (instructions + 30 * turns)
-        return throughput + latency
+        return throughput + latency / 4
 
 
-def cheapest(phases: Iterable[Phase], threads: int) -> tuple[int, int]:
-    """The run and the parts that take the fewest cycles."""
-    options = ((p.cycles(parts, threads), p.run, parts) for p in phases for parts in _PARTS)
-    return min(options)[1:]
+def cheapest(phases: Iterable[Phase], threads: int) -> Tiling:
+    phase, parts = min(product(phases, _PARTS), key=lambda way: way[0].cycles(way[1], threads))
+    return Tiling(phase.run, parts, phase.sums)
 
 
 def parts_for(items: int, terms: int, threads: int, most: int = WARP) -> int:
@@ -53,7 +62,18 @@ def parts_for(items: int, terms: int, threads: int, most: int = WARP) -> int:
     return max(p for p in _PARTS if p == 1 or p <= min(most, terms, threads // items))
 
 
-def forward(geometry: Geometry, threads: int) -> tuple[int, int]:
+def matrix(rows: int, quads: int, threads: int) -> tuple[int, int]:
+    """The lanes that share four rows going forward, and a quad of columns going backward.
+
+    Either way, neighbouring lanes should read whole sectors of a row between them.
+    """
+    along_rows = max(
+        parts_for(ceil_div(rows, 4), quads, threads), parts_for(1, quads // 4, threads)
+    )
+    return along_rows, parts_for(quads, rows, threads, most=16)
+
+
+def forward(geometry: Geometry, threads: int) -> Tiling:
     (maps, rows, columns), (height, width) = geometry.output, geometry.size
     links = ceil_div(geometry.kernels, maps)
     phases = (
@@ -70,7 +90,7 @@ def forward(geometry: Geometry, threads: int) -> tuple[int, int]:
     return cheapest(phases, threads)
 
 
-def by_input(geometry: Geometry, threads: int) -> tuple[int, int]:
+def by_input(geometry: Geometry, threads: int) -> Tiling:
     (maps, rows, columns), (height, width) = geometry.input, geometry.size
     stride, links = geometry.stride[1], max(Counter(s for _, s in geometry.links).values())
 
@@ -85,25 +105,23 @@ def by_input(geometry: Geometry, threads: int) -> tuple[int, int]:
     return cheapest(map(phase, runs or [min(stride, columns)]), threads)
 
 
-def by_weight(geometry: Geometry, threads: int) -> tuple[int, int]:
-    (_, rows, columns), (height, width), held = geometry.output, geometry.size, taps(geometry)
+def by_weight(geometry: Geometry, threads: int) -> Tiling:
+    (_, rows, columns), (height, width) = geometry.output, geometry.size
+    pieces = [(1, taps) for taps in range(1, width + 1) if width % taps == 0] + [(height, width)]
     phases = (
         Phase(
             run,
-            items=geometry.kernels * height * width // held,
-            sums=held + 1,
+            items=geometry.kernels * height * width // (down * across),
+            sums=down * across + 1,
             terms=rows * ceil_div(columns, run),
-            loads=run + _span(geometry, run, held),
-            arithmetic=run * (held + 1),
+            loads=run + down * _span(geometry, run, across),
+            arithmetic=run * (down * across + 1),
         )
         for run in _runs(columns, geometry)
+        for down, across in pieces
+        if down * across <= MAX_TAPS
     )
     return cheapest(phases, threads)
-
-
-def taps(geometry: Geometry) -> int:
-    """How many weights of a kernel's row one thread finds the gradient of."""
-    return max(n for n in range(1, MAX_TAPS + 1) if geometry.size[1] % n == 0)
 
 
 _PARTS = (1, 2, 4, 8, 16, 32)

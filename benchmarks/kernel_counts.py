@@ -1,0 +1,131 @@
+"""Counts what the fused kernels do, with no GPU: python benchmarks/kernel_counts.py [NETWORK]
+
+Registers and spills are NVRTC's report. The rest is counted by running its PTX for sm_90 in the
+tests' interpreter, with an H100's limits. Nothing here is a timing.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import emulator
+from emulator import nvrtc, ptx
+
+from gpunet import networks
+from gpunet.backend.gpu import GpuBackend
+from gpunet.engines.base import Feed, Job, Steps
+from gpunet.engines.fused import FusedEngine, source
+from gpunet.engines.fused.layout import Family
+from gpunet.layers import Conv, Local
+from gpunet.losses import CrossEntropy, Map
+from gpunet.optimizers import Adam, LevenbergMarquardt
+
+FEED = Feed(networks.MNIST_SHAPE, 1.275 / 255, -0.1)
+BATCH = 64
+SCHEDULERS, REGISTERS, MAX_WARPS, SHARED_BYTES = 4, 65_536, 64, 228 * 1024
+L2_BYTES_PER_CYCLE, CYCLES_PER_MICROSECOND = 40, 1_750  # Assumed, for the estimate alone.
+
+
+def table(title, header, rows):
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n|---|{'--:|' * (len(header) - 1)}")
+    for row in rows:
+        print(f"| {' | '.join(f'{n:,}' if isinstance(n, int) else n for n in row)} |")
+
+
+def resources(layout, loss):
+    intake, target = source.intake(layout, FEED, np.uint8), source.loss(layout, loss, True)
+    kernels = {
+        "infer": [intake],
+        "differentiate": [intake, target],
+        "update": [source.optimizer(Adam())],
+        "descend": [intake, target, source.optimizer(LevenbergMarquardt())],
+    }
+    for name, definitions in kernels.items():
+        text, start = source.kernel_source(layout, name, *definitions), time.process_time()
+        usage = nvrtc.compile_for(text, "sm_90").kernels[name]
+        seconds = time.process_time() - start
+        shared, warps = usage.static_shared or layout.shared_bytes, layout.threads // ptx.WARP
+        registers = -(-usage.registers // 8) * 8 * layout.threads
+        blocks = min(REGISTERS // registers, SHARED_BYTES // (shared + 1024), MAX_WARPS // warps)
+        occupancy = f"{blocks * warps} of {MAX_WARPS}"
+        yield f"`{name}`", usage.registers, usage.spills, shared, occupancy, f"{seconds:.1f}"
+
+
+def trace(engine, job, samples):
+    """The launches of a run, each a list of blocks, each a list of phases."""
+    random, steps = np.random.default_rng(0), np.arange(samples // job.batch_size)
+    trainer = engine.trainer(job)
+    trainer.set_data(random.integers(0, 256, (1, 784), np.uint8), np.zeros(1, np.int32))
+    state = np.tile(engine.network.initial(random), (1 + job.optimizer.slots, 1))
+    trainer.set_state(0, state)
+    coefficients = job.optimizer.coefficients(np.full(len(steps), 1e-3), steps)
+    emulator.machine.traces.clear()
+    trainer.run([Steps(np.zeros(samples, np.int32), coefficients)])
+    return list(emulator.machine.traces)
+
+
+def phase_names(layout):
+    """At batch 1, where the update of the summed weights shares a phase with the next intake."""
+    names = ["update, intake", *(f"{place.stage.name} forward" for place in layout.places), "loss"]
+    for place in reversed(layout.places):
+        layer, parts = place.stage.layer, ["backward"]
+        if place.input.at and isinstance(layer, Local):
+            parts = ["copy", "by input", "by weight"]
+        elif isinstance(layer, Conv) and place.family is Family.SUMMED:
+            parts = ["by weight", "by input"][: 2 if place.input.at else 1]
+        names += [f"{place.stage.name} {part}" for part in parts]
+    return names
+
+
+def counts(phases):
+    instructions = sum(int(phase.instructions.sum()) for phase in phases)
+    # The lanes of all warps, for as long as the phase's busiest warp works.
+    lanes = sum(ptx.WARP * len(phase.instructions) * phase.instructions.max() for phase in phases)
+    idle = 1 - sum(phase.busy_lanes for phase in phases) / lanes
+    sums = (sum(getattr(p, n) for p in phases) for n in ("wavefronts", "conflicts", "global_bytes"))
+    return instructions, f"{idle:.0%}", *sums
+
+
+def floor(phase):
+    """The cycles that the phase's scarcest resource needs."""
+    issue = phase.instructions.reshape(-1, SCHEDULERS).sum(0).max()
+    return int(max(issue, phase.wavefronts, phase.global_bytes / L2_BYTES_PER_CYCLE))
+
+
+def main(name="lenet5"):
+    network = networks.named(name)
+    loss = Map(0.1) if network.gives_distances else CrossEntropy()
+    engine = FusedEngine(network, GpuBackend())
+    header = ["kernel", "registers", "spilled bytes", "shared bytes", "warps", "compile, CPU s"]
+    table(f"{name} on sm_90", header, resources(engine.layout, loss))
+
+    names = phase_names(engine.layout)
+    header = ["instructions", "idle lanes", "wavefronts", "of them conflicts", "global bytes"]
+    ((phases,),) = trace(engine, Job(FEED, loss, LevenbergMarquardt(), 1), 2)
+    step = phases[len(names) : 2 * len(names)]
+    rows = [(name, *counts([phase])) for name, phase in zip(names, step, strict=True)]
+    rows.append((f"{len(step)} barriers", *counts(step)))
+    table("One step at batch 1, Levenberg-Marquardt", ["phase", *header], rows)
+
+    launches = trace(engine, Job(FEED, loss, Adam(), BATCH), BATCH)
+    rows = [
+        (f"`{kernel}`", len(blocks), *counts([phase for block in blocks for phase in block]))
+        for kernel, blocks in zip(("differentiate", "update"), launches, strict=True)
+    ]
+    table(f"One step at batch {BATCH}, Adam", ["launch", "blocks", *header], rows)
+
+    floors = {
+        "a step at batch 1": sum(map(floor, step)),
+        f"the first launch at batch {BATCH}": sum(map(floor, launches[0][0])),
+    }
+    rows = [(what, n, f"{n / CYCLES_PER_MICROSECOND:.1f}") for what, n in floors.items()]
+    table("ESTIMATE: floors that leave out all latency", ["", "cycles", "microseconds"], rows)
+
+
+if __name__ == "__main__":
+    with emulator.installed(interpret=True):
+        main(*sys.argv[1:])

@@ -22,7 +22,9 @@ COMMAND = [sys.executable, os.fspath(Path(__file__).with_name("launcher.py"))]
 def installed(**limits):
     """Within this, `import cupy` gives the stand-in and gpunet finds a driver."""
     machine.reset(**limits)
-    real = sys.modules.get("cupy")
+    # All of the real CuPy goes: its lazy modules would load against the stand-in when touched.
+    names = [name for name in sys.modules if name.partition(".")[0] in ("cupy", "cupyx")]
+    hidden = {name: sys.modules.pop(name) for name in names}
     sys.modules["cupy"] = cupy
     try:
         with mock.patch(
@@ -31,5 +33,4 @@ def installed(**limits):
             yield cupy
     finally:
         del sys.modules["cupy"]
-        if real:
-            sys.modules["cupy"] = real
+        sys.modules.update(hidden)

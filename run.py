@@ -26,12 +26,10 @@ def install(extra: str) -> None:
         return
     print(f"Setting up {HOME} (once)", file=sys.stderr)
     venv.create(HOME, with_pip=True, symlinks=os.name != "nt")
-    # The tests check their stand-in against the real CuPy: any build will do, but only one.
-    has_cupy = any(HOME.glob("[lL]ib/**/site-packages/cupy_*.dist-info"))
-    target = [f".[{extra}]" if extra else "."]
-    if extra == "test" and not has_cupy:
-        target.append("cupy-cuda12x>=14")
-    pip = [str(PROGRAMS / "python"), "-m", "pip", "install", "--quiet", "--editable", *target]
+    if extra == "test" and not any(HOME.glob("[lL]ib/**/site-packages/cupy_*.dist-info")):
+        extra = "test,no-gpu"
+    target = f".[{extra}]" if extra else "."
+    pip = [str(PROGRAMS / "python"), "-m", "pip", "install", "--quiet", "--editable", target]
     subprocess.run(pip, cwd=ROOT, stdout=sys.stderr, check=True)
     stamps[0].touch()
 

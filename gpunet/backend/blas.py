@@ -20,6 +20,13 @@ def _libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def _set_threads(library: Any, threads: int) -> None:
+    library.set_num_threads(threads)
+    # Newer threadpoolctl now ignores all other threads' settings, until this one lets go.
+    if hasattr(library, "clear_controlling_thread"):
+        library.clear_controlling_thread()
+
+
 class OneThread:
     """Holds BLAS to one thread for as long as any of the program's threads is inside."""
 
@@ -33,7 +40,7 @@ class OneThread:
             if not self._inside:
                 self._before = [library.get_num_threads() for library in _libraries()]
                 for library in _libraries():
-                    library.set_num_threads(1)
+                    _set_threads(library, 1)
             self._inside += 1
 
     def __exit__(self, *failure: object) -> None:
@@ -41,7 +48,7 @@ class OneThread:
             self._inside -= 1
             if not self._inside:
                 for library, threads in zip(_libraries(), self._before, strict=True):
-                    library.set_num_threads(threads)
+                    _set_threads(library, threads)
 
 
 one_thread = OneThread()

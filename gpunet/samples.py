@@ -54,6 +54,8 @@ def sample_shape(samples: Array, input_shape: Shape) -> Shape:
     given = samples.shape[1:]
     if len(given) == 2 and (len(input_shape) == 1 or input_shape[0] == 1):
         candidates.append((1, *given))
+    if samples.ndim == 2 and len(input_shape) == 1:  # perhaps one picture alone
+        candidates.append((1, *samples.shape))
     if len(given) == 3:
         last = (given[2], *given[:2])
         candidates += [last, given] if given[2] < given[0] else [given, last]

@@ -81,7 +81,7 @@ class Custom(Layer):
         )
 
     def _expect(self, method: str, result: Any, shape: Shape) -> Array:
-        is_array = isinstance(result, np.ndarray) or on_gpu(result)
+        is_array = isinstance(result, np.ndarray | np.generic) or on_gpu(result)
         if not is_array or result.shape != shape:
             got = f"shape {result.shape}" if is_array else type(result).__name__
             raise NetworkError(

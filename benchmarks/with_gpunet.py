@@ -1,0 +1,102 @@
+"""gpunet, through its public API and from raw bytes."""
+
+import time
+from collections.abc import Callable
+from itertools import cycle, islice
+
+import numpy as np
+from cases import Case
+from contestant import TRIAL_STEPS, Contestant, Trial
+from threadpoolctl import threadpool_info
+
+from gpunet.backend.base import Array, to_host
+
+
+def start(device: str, one_thread: bool, tf32: bool) -> str:
+    blas = [
+        f"{pool['internal_api']} {pool['version']}, {pool.get('architecture', 'its own')} kernels"
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas"
+    ]
+    return f"on NumPy {np.__version__} with {'; '.join(blas) or 'an unknown BLAS'}"
+
+
+def product(matrix: Array, device: str) -> Callable[[], object]:
+    a = _put(matrix, device)
+    return lambda: float((a @ a)[0, 0])
+
+
+def build(case: Case, method: str) -> Contestant:
+    if case.task == "infer":
+        return Inference(case, case.device)
+    return Training(case, case.device, distort=float(method == "distorted"))
+
+
+def reference(case: Case) -> Trial:
+    return (Inference if case.task == "infer" else Training)(case, "cpu").trial()
+
+
+class Inference(Contestant):
+    def __init__(self, case: Case, device: str) -> None:
+        self.model, self.batches = case.model(device), list(_put(case.batched()[0], device))
+        self.note = f"{self.model.engines.pick(case.batch).name} engine"
+
+    def trial(self) -> Trial:
+        return Trial(to_host(self.model.outputs(self.batches[0])))
+
+    def run(self, steps: int) -> None:
+        for batch in islice(cycle(self.batches), steps):
+            outputs = self.model.outputs(batch)
+        float(outputs[0, 0])
+
+
+class Training(Contestant):
+    """The clock runs from `fit`'s first report of progress to its last.
+
+    That takes in planning the memory, shuffling, scaling and distorting. It leaves
+    out what `fit` does once to check its arguments and to finish the model; the note gives that.
+    """
+
+    def __init__(self, case: Case, device: str, distort: float = 0.0) -> None:
+        self.model, self.recipe, self.distort = case.model(device), case.recipe, distort
+        images, self.labels = case.data()
+        self.images = _put(images, device)
+        self.per_epoch = len(self.images) // case.batch
+
+    def trial(self) -> Trial:
+        """Without distortions, which no peer has."""
+        first, before = slice(self.recipe.batch_size), self.model.parameters
+        history = self.model.fit(
+            self.images[first], self.labels[first], recipe=self.recipe, epochs=TRIAL_STEPS
+        )
+        return Trial(np.array([epoch["loss"] for epoch in history]), before, self.model.parameters)
+
+    def possible(self, steps: int) -> int:
+        return steps if steps < self.per_epoch else round(steps / self.per_epoch) * self.per_epoch
+
+    def run(self, steps: int) -> None:
+        used = slice(steps * self.recipe.batch_size)
+        self.reports: list[float] = []
+        self.model.fit(
+            self.images[used],
+            self.labels[used],
+            recipe=self.recipe,
+            epochs=max(1, steps // self.per_epoch),
+            distort=self.distort,
+            progress=lambda progress: self.reports.append(time.perf_counter()),
+        )
+
+    def seconds(self, steps: int) -> float:
+        whole = super().seconds(steps)
+        training = self.reports[-1] - self.reports[0]
+        engine = self.model.engines.pick(self.recipe.batch_size).name
+        self.note = f"{engine} engine, and {1e3 * (whole - training):.0f} ms per fit"
+        return training
+
+
+def _put(array: Array, device: str) -> Array:
+    if device == "cpu":
+        return array
+    import cupy
+
+    return cupy.asarray(array)

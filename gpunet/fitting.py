@@ -20,6 +20,7 @@ from gpunet.errors import DataError, DivergenceError, SettingError
 from gpunet.inference import Intake
 from gpunet.losses import SquaredError
 from gpunet.model_file import describe, describe_network
+from gpunet.pictures.preparation import decide
 from gpunet.predictor import joined
 from gpunet.recipes import Problem, Recipe
 from gpunet.record import Epoch, Record
@@ -62,7 +63,10 @@ class Lesson:
         goal = record.targets or targets.infer(
             labels, record.network, squared_error, scaling != "none"
         )
-        self.record = replace(record, scaling=self.intake.scaling, targets=goal)
+        prepare = record.preparation or decide(self.intake.samples, self.intake.scaling)
+        self.record = replace(
+            record, scaling=self.intake.scaling, targets=goal, preparation=prepare
+        )
         self.inputs, self.targets = self.intake.stored(), goal.encode(labels)
         classes = isinstance(goal, Classes)
         if classes and not record.history and len(labels) > 1 and np.ptp(self.targets) == 0:

@@ -30,8 +30,8 @@ class Record:
     loss: Loss | None = None
     screen: Screen | None = None
     history: tuple[Epoch, ...] = ()
-    preparation: str = "plain"
-    """How a picture file becomes a sample: "strokes" or "plain"."""
+    preparation: str | None = None
+    """How a picture file becomes a sample: see `gpunet.pictures.preparation`."""
     columns: tuple[str, ...] | None = None
     """The features' names, where a table's header gave them."""
 

@@ -1,15 +1,28 @@
 """Where data sets meet models: loading for a model, and a new model for a data set."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpunet import data, networks
+from gpunet.backend.base import Array
 from gpunet.backend.geometry import Shape
+from gpunet.data import idx
+from gpunet.data.reading import Prepare
+from gpunet.errors import SettingError
 from gpunet.network import Network
+from gpunet.pictures.preparation import check, decide, in_units, overridden, style_of
 from gpunet.record import Record
+from gpunet.scaling import Pixels, Scaling, infer
 from gpunet.targets import Classes, Quantities
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 Report = Callable[[str], None]
 
@@ -19,8 +32,10 @@ class Material:
     """A data set that is ready to train on."""
 
     dataset: data.Dataset
-    preparation: str
-    """See `Record.preparation`."""
+    preparation: str | None = None
+    """See `Record.preparation`. With None, training decides."""
+    from_files: bool = False
+    """The samples were picture files, so they span 0..255 however dark they are."""
 
     @property
     def sample_shape(self) -> Shape:
@@ -44,6 +59,7 @@ class Material:
         return Record(
             network,
             network.initial(np.random.default_rng(seed)),
+            scaling=Pixels(self.sample_shape) if self.from_files else None,
             targets=Classes.of(classes, network) if classes else None,
             preparation=self.preparation,
             columns=self.dataset.columns,
@@ -61,32 +77,105 @@ def for_training(
     like: Record | None = None,
     report: Report | None = None,
 ) -> Material:
-    """Load a data set. With `like`, a trained model, load it the way that model's data was."""
-    dataset = data.load(
+    """Load a data set. With `like`, a trained model, load it the way that model's data was.
+
+    `preparation` is "strokes", "plain" or, to decide from the training pictures, "auto".
+    """
+    load = partial(
+        data.load,
         source,
-        test=test,
         label=label,
         task=task or (like and _task(like)),
         seed=seed,
-        shape=like and _picture_shape(like),
         columns=like and like.columns,
         report=report,
     )
-    return Material(dataset, "plain")
+    shape, chosen, units = _settled(source, check(preparation), like)
+    if not chosen and test and _is_folder(test):  # its files are prepared like the arrays
+        units, chosen = _survey(load().train.inputs, preparation)
+    dataset = load(test=test, shape=shape, prepare=_preparer(chosen))
+    if units:
+        train = _in_units(dataset.train, source, units)
+        dataset = replace(dataset, train=train, test=_in_units(dataset.test, test or source, units))
+    chosen = chosen or _survey(dataset.train.inputs, preparation)[1]
+    if dataset.train.inputs.ndim > 2:
+        dataset = replace(dataset, notes=(*dataset.notes, _note(chosen, preparation, like)))
+    return Material(dataset, chosen, _is_folder(source))
 
 
 def for_testing(
     source: str, record: Record, *, label: str | None = None, report: Report | None = None
 ) -> data.Samples:
     """The test half of a source, or all of it, loaded the way the model's training data was."""
-    return data.load_test(
+    samples = data.load_test(
         source,
         label=label,
         task=_task(record),
         shape=_picture_shape(record),
+        prepare=_preparer(record.preparation),
         columns=record.columns,
         report=report,
     )
+    return _in_units(samples, source, record.scaling)
+
+
+def _settled(
+    source: str, wanted: str, like: Record | None
+) -> tuple[Shape | None, str | None, Scaling | None]:
+    """The pictures' shape, preparation and units, as far as they are known before loading."""
+    if like and like.preparation:
+        if overridden(like.preparation, wanted) != like.preparation:
+            raise SettingError(
+                f"The model learnt from pictures prepared as {like.preparation}, and fine-tuning "
+                "keeps to that. Leave out --prepare, or train a new model."
+            )
+        return _picture_shape(like), like.preparation, like.scaling
+    if not _is_folder(source):
+        return None, None, None
+    from gpunet.pictures.survey import survey
+
+    return *survey(Path(source).expanduser(), wanted), None
+
+
+def _survey(inputs: Array, wanted: str) -> tuple[Scaling | None, str]:
+    """The units and the preparation that training arrays call for."""
+    if inputs.ndim == 2:
+        return None, "plain"
+    pictures = inputs.reshape(len(inputs), -1, *inputs.shape[-2:])
+    units = infer(pictures, pictures.shape[1:], "pictures", None, training=True)
+    return units, decide(pictures, units, wanted)
+
+
+def _note(chosen: str, wanted: str, like: Record | None) -> str:
+    origin = "as in the model" if like else "as asked" if wanted != "auto" else None
+    other = "strokes" if chosen == "plain" else "plain"
+    effect = "only resized" if chosen == "plain" else "cleaned up as pen strokes"
+    origin = origin or f"to suit the data (or use --prepare {other})"
+    return f"Preparation: {chosen}, {origin}. Picture files are {effect}."
+
+
+def _is_folder(source: str) -> bool:
+    """Whether a source is class folders of picture files."""
+    path = Path(source).expanduser()
+    with suppress(OSError):  # loading says what is wrong
+        return source not in ("", *data.NAMES) and path.is_dir() and not idx.files_in(path)
+    return False
+
+
+def _preparer(preparation: str | None) -> Prepare:
+    def prepare(picture: "Image", shape: tuple[int, int, int]) -> Array:
+        from gpunet.pictures.preparing import look
+
+        return look(picture, shape, style_of(preparation)).sample
+
+    return prepare
+
+
+def _in_units(samples: data.Samples, source: str, units: Scaling | None) -> data.Samples:
+    """Picture files are in 0..255, whatever the model's training arrays were in."""
+    if not _is_folder(source):
+        return samples
+    return data.Samples(in_units(samples.inputs, units), samples.labels)
 
 
 def _task(record: Record) -> str:

@@ -1,0 +1,28 @@
+"""People's own pictures: prepare them for a model, classify them and read them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpunet.pictures.predicting import Answer, predict
+    from gpunet.pictures.preparing import prepare
+    from gpunet.pictures.reading import read
+    from gpunet.pictures.results import save_seen, write_csv
+
+__all__ = ["Answer", "predict", "prepare", "read", "save_seen", "write_csv"]
+
+_HOMES = {
+    "Answer": "predicting",
+    "predict": "predicting",
+    "prepare": "preparing",
+    "read": "reading",
+    "save_seen": "results",
+    "write_csv": "results",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that training on arrays does not wait for Pillow and SciPy."""
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,89 @@
+"""Where a mark of touching characters could be cut."""
+
+from itertools import pairwise
+
+import numpy as np
+from PIL import Image
+
+from gpunet import inference, rejection, wide
+from gpunet.backend.base import Array
+from gpunet.errors import NetworkError
+from gpunet.model import Model
+from gpunet.pictures import drawing
+from gpunet.pictures.marks import Mark
+from gpunet.pictures.preparation import Style, in_units, picture_shape
+
+_ROWS = 32  # seams are sought at this height
+BASE, INK, SEEN = 1.0, 0.5, 2.0
+
+
+def cut(mark: Mark, model: Model, style: Style) -> list[tuple[Mark, float]]:
+    """Slices from left to right, each with the price of beginning a character there.
+
+    A cut is dear if it crosses much ink, or if the sliding network sees a character centred on it.
+    """
+    small = drawing.resized(mark.ink, _ROWS / mark.height, Image.Resampling.BILINEAR)
+    seams, crossed = _seams(small)
+    middles = (seams.mean(1) + 0.5) / small.shape[1]
+    prices = BASE + INK * crossed + SEEN * _centred(mark, model, style, middles)
+    chosen: list[int] = []
+    for i in np.argsort(prices, kind="stable"):
+        margin = min(middles[i], 1 - middles[i]) * small.shape[1]
+        if margin > 0.08 * _ROWS and all(abs(seams[i] - seams[j]).mean() > 4 for j in chosen):
+            chosen.append(int(i))
+    chosen.sort(key=lambda i: middles[i])
+    rows = np.arange(mark.height) * len(small) // mark.height
+    inner = (seams[chosen][:, rows] + 0.5) * mark.width / small.shape[1]
+    borders = np.maximum.accumulate([0 * rows, *inner, 0 * rows + mark.width])[..., None]
+    columns = np.arange(mark.width)
+    parts = (mark.only((left <= columns) & (columns < right)) for left, right in pairwise(borders))
+    slices = [
+        (part, price) for part, price in zip(parts, [0, *prices[chosen]], strict=True) if part
+    ]
+    return [(slices[0][0], 0.0), *slices[1:]]
+
+
+def _seams(ink: Array) -> tuple[Array, Array]:
+    """Paths from top to bottom that avoid ink: their columns (seams, rows), and the ink on each.
+
+    Each stays near a straight line, upright or leaning like handwriting.
+    """
+    height, width = ink.shape
+    lean = (np.arange(height) - height / 2) * np.array([0, -0.35])[:, None, None]
+    straight = (np.arange(2, width, 3)[:, None] + lean).reshape(-1, height)
+    offsets = np.arange(-6, 7)
+    columns = (np.rint(straight).astype(int)[..., None] + offsets).clip(0, width - 1)
+    met = ink[np.arange(height)[:, None], columns]  # (seams, rows, offsets)
+    totals = np.pad(met + 0.004 * offsets**2, ((0, 0), (0, 0), (1, 1)), constant_values=np.inf)
+    for row in range(1, height):
+        above = totals[:, row - 1]
+        totals[:, row, 1:-1] += np.minimum(np.minimum(above[:, :-2], above[:, 2:]), above[:, 1:-1])
+    each = np.arange(len(straight))
+    path = [totals[:, -1].argmin(1)]
+    for row in range(height - 2, -1, -1):
+        near = path[-1][:, None] + np.array([0, -1, 1])
+        path.append(near[each, totals[each[:, None], row, near].argmin(1)])
+    taken = each[:, None], np.arange(height), np.array(path[::-1]).T - 1
+    return columns[taken], met[taken].sum(1)
+
+
+def _centred(mark: Mark, model: Model, style: Style, places: Array) -> Array:
+    """How surely the network sees a character centred at each place, given as a share of the width.
+
+    One pass over the whole mark gives all its windows. A network that cannot slide has no say.
+    """
+    record = model.record
+    channels, height, width = picture_shape(record)
+    strokes = drawing.with_pen(mark.ink, style.pen, mark.height)
+    small = drawing.resized(strokes, style.size * height / len(strokes), Image.Resampling.HAMMING)
+    above = (height - len(small)) // 2
+    strip = np.pad(small, ((above, height - len(small) - above), (width // 2, width // 2 + 1)))
+    try:
+        y = model.scan(in_units(drawing.as_sample(strip, channels, style)[None], record.scaling))[0]
+    except NetworkError:
+        return np.zeros(len(places))
+    sure = inference.softmax(inference.loss_of(record).gain * y) * rejection.nearness(
+        model.network, y
+    )
+    centres = np.arange(len(y)) * wide.step(model.network)
+    return np.interp(places * small.shape[1], centres, sure.max(1))

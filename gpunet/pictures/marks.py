@@ -1,0 +1,177 @@
+"""The separate marks that a pen has left on a picture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from gpunet.backend.base import Array
+from gpunet.pictures import paper, ruling
+from gpunet.pictures.preparation import pen_width
+
+MAX_MARKS = 5000
+_TOUCHING = np.ones((3, 3), bool)
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """Ink from 0 to 1, cut to its box, and where that box lies in the picture."""
+
+    ink: Array
+    top: int = 0
+    left: int = 0
+    stray: bool = False
+    """A dot with no stroke close by."""
+    at_edge: bool = False
+
+    @property
+    def height(self) -> int:
+        return len(self.ink)
+
+    @property
+    def width(self) -> int:
+        return len(self.ink[0])
+
+    @property
+    def bottom(self) -> int:
+        return self.top + self.height
+
+    @property
+    def right(self) -> int:
+        return self.left + self.width
+
+    @property
+    def size(self) -> int:
+        return max(self.height, self.width)
+
+    def gaps(self, other: "Mark") -> tuple[int, int]:
+        """The room between the boxes, down and across. It is negative where they overlap."""
+        down = max(self.top, other.top) - min(self.bottom, other.bottom)
+        return down, max(self.left, other.left) - min(self.right, other.right)
+
+    def only(self, where: Array) -> "Mark | None":
+        """The part of the mark under a mask."""
+        for rows, columns in ndimage.find_objects((where & (self.ink > 0.4)).astype(np.uint8)):
+            ink = (self.ink * where)[rows, columns]
+            return Mark(ink, self.top + rows.start, self.left + columns.start)
+        return None
+
+
+def join(marks: Sequence[Mark]) -> Mark:
+    if len(marks) == 1:
+        return marks[0]
+    top, left = min(mark.top for mark in marks), min(mark.left for mark in marks)
+    bottom, right = max(mark.bottom for mark in marks), max(mark.right for mark in marks)
+    ink = np.zeros((bottom - top, right - left), np.float32)
+    for mark in marks:
+        part = ink[mark.top - top : mark.bottom - top, mark.left - left : mark.right - left]
+        np.maximum(part, mark.ink, out=part)
+    return Mark(ink, top, left)
+
+
+def find(picture: Image.Image, pixels: int = 1_000_000) -> list[Mark]:
+    """The connected marks, the largest first; none on a blank page."""
+    darkness, noise = paper.darkness(picture, pixels)
+    darkness = ruling.erase(darkness, noise)
+    level, pen = _main_stroke(darkness, noise)
+    if level < 1.6 * noise:
+        return []
+    # A stroke ends where it is half as dark as its own middle, so faint parts keep their width.
+    reach = 2 * round(pen) + 1
+    ink = darkness / np.maximum(ndimage.maximum_filter(darkness, reach), 0.5 * level)
+    marked = (ink > 0.4) & (darkness > 0.8 * noise)
+    labels, count = ndimage.label(marked, _TOUCHING)
+    boxes = ndimage.find_objects(labels)
+
+    # Marks are judged with their close neighbours: a broken stroke is many specks in a row.
+    groups, _ = ndimage.label(ndimage.maximum_filter(marked, reach))
+    group_sizes = np.array([0, *map(_size, ndimage.find_objects(groups))]) - reach + 1
+    group_of = np.zeros(count + 1, int)
+    group_of[labels[marked]] = groups[marked]
+    strong = np.zeros(len(group_sizes), bool)
+    strong[groups[darkness > max(0.55 * level, 1.3 * noise)]] = True
+    peaks = np.zeros(count + 1, np.float32)
+    np.maximum.at(peaks, labels[marked], darkness[marked])
+    kept = np.flatnonzero(strong[group_of] & (peaks > 0.35 * level))
+
+    marks = []
+    for number in sorted(kept, key=lambda number: -_size(boxes[number - 1]))[:MAX_MARKS]:
+        box = boxes[number - 1]
+        own = (labels[box] == number) | (labels[box] == 0) & (ink[box] <= 0.4)
+        own &= ndimage.maximum_filter(labels[box] == number, 3)
+        stray = group_sizes[group_of[number]] < 2.5 * pen + 2
+        marks.append(Mark(ink[box] * own, box[0].start, box[1].start, stray, _at_edge(box, ink)))
+    return _without_frame(marks, ink.shape)
+
+
+def _main_stroke(darkness: Array, noise: float) -> tuple[float, float]:
+    """The darkness and the width of the longest and darkest stroke."""
+    labels, _ = ndimage.label(darkness > max(noise, 0.15 * darkness.max()), _TOUCHING)
+    boxes = sorted(enumerate(ndimage.find_objects(labels), 1), key=lambda each: -_size(each[1]))
+    best, found = 0.0, (0.0, 1.0)
+    for number, box in boxes[:32]:
+        own = labels[box] == number
+        level = float(np.quantile(darkness[box][own], 0.9))
+        weight = _size(box) * level**2 * (0.3 if _at_edge(box, darkness) else 1)
+        framing = _on_rim(Mark(own, box[0].start, box[1].start), darkness.shape)
+        if weight > best and _size(box) >= 4 and not framing:
+            best, found = weight, (level, float(pen_width(own & (darkness[box] > 0.5 * level))))
+    return found
+
+
+def _without_frame(marks: list[Mark], shape: tuple[int, ...]) -> list[Mark]:
+    """Leave out a border and the table beside the page, but not a 1 at the end of a tight crop."""
+    on_rim = [_on_rim(mark, shape) for mark in marks]
+    inner = [mark.height for mark, rim in zip(marks, on_rim, strict=True) if not rim]
+    tallest = max(inner, default=0)
+    return [
+        mark
+        for mark, rim in zip(marks, on_rim, strict=True)
+        if not rim or (0.5 * tallest < mark.height and mark.size < 1.3 * tallest)
+    ]
+
+
+def _on_rim(mark: Mark, shape: tuple[int, ...]) -> bool:
+    """Whether nearly all of a mark lies in the outer twentieth of the picture."""
+    down, across = shape[0] // 20, shape[1] // 20
+    rows = slice(max(down - mark.top, 0), max(shape[0] - down - mark.top, 0))
+    columns = slice(max(across - mark.left, 0), max(shape[1] - across - mark.left, 0))
+    touches = min(mark.top, mark.left, shape[0] - mark.bottom, shape[1] - mark.right) <= 1
+    long = mark.size > 0.5 * min(shape)
+    return (touches or long) and bool(mark.ink[rows, columns].sum() < 0.15 * mark.ink.sum())
+
+
+def _at_edge(box: tuple[slice, slice], picture: Array) -> bool:
+    ends = zip(box, picture.shape, strict=True)
+    return any(side.start == 0 or side.stop == length for side, length in ends)
+
+
+def _size(box: tuple[slice, slice]) -> int:
+    return max(int(side.stop - side.start) for side in box)
+
+
+def main_character(marks: Sequence[Mark]) -> tuple[list[Mark], list[Mark]]:
+    """The most prominent mark with those that belong to it, and the rest."""
+    whole = max(marks, key=lambda mark: mark.size * (0.5 if mark.at_edge else 1))
+    first, parts = whole, [whole]
+    rest = [mark for mark in marks if mark is not first]
+    for _ in range(16):
+        close = {mark for mark in rest if _belongs(mark, whole, first)}
+        if not close:
+            break
+        parts += [mark for mark in rest if mark in close]
+        rest = [mark for mark in rest if mark not in close]
+        whole = join(parts)
+    return parts, rest
+
+
+def _belongs(mark: Mark, whole: Mark, first: Mark) -> bool:
+    down, across = mark.gaps(whole)
+    if mark.stray:  # unless it is the dot of an i or an exclamation mark
+        narrow = whole.width < 0.35 * whole.height and whole is first
+        return narrow and across < 0 < down < 0.4 * whole.height
+    # Small things, and things that the picture's edge cuts off, have to be closer.
+    doubtful = mark.size < 0.15 * whole.size or (mark.at_edge and not first.at_edge)
+    return max(down, across) <= (0.08 if doubtful else 0.3) * min(whole.size, 3 * first.size)

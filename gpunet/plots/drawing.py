@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from gpunet import storage
 from gpunet.backend.base import Array, to_host
@@ -31,7 +32,9 @@ class Plot(Figure):
 
 
 def figure(width: float, height: float) -> Figure:
-    return Plot(figsize=(width, height), dpi=110, layout="constrained")
+    return Plot(
+        figsize=(width, height), dpi=110, layout=ConstrainedLayoutEngine(h_pad=0.06, w_pad=0.06)
+    )
 
 
 def save(figure: Figure, path: str | PathLike[str]) -> None:
@@ -73,6 +76,7 @@ def mosaic(tiles: Array, columns: int) -> Array:
 def signed(values: Array, colours: str = "RdBu_r") -> dict[str, Any]:
     """How `imshow` draws values with zero in the middle: blue below it, and red above."""
     reach = float(np.nanmax(abs(values))) or 1.0
+    reach *= 1 if colours == "Greys" else 1.25  # the darkest red and blue look alike
     return {"cmap": colours, "vmin": -reach, "vmax": reach, "interpolation": "nearest"}
 
 

@@ -52,14 +52,13 @@ def kernels(model: Model) -> Figure:
     sample = model.record.scaling.shape if model.record.scaling else network.input_shape
     panels = []
     for stage in network.stages:
-        first = stage is network.stages[0] and len(stage.input) == 1
-        if drawn := _weights(stage, sample if first else stage.input, weights):
+        if drawn := _weights(stage, sample, stage is network.stages[0], weights):
             caption, image, style = drawn
-            width = min(8, 0.2 * image.shape[1]) if image.shape[1] > 12 else 4
+            width = min(8, max(0.2 * image.shape[1], 2))
             panels.append(Panel.fitted(f"{name(stage.name)}: {caption}", image, style, width, 4))
     if not panels:
-        raise SettingError("The network has no kernels, dense weights or centres to draw.")
-    figure, axes = _canvas(8.4, 0.2 + sum(panel.height + 0.55 for panel in panels))
+        raise SettingError("The network has no kernels or centres to draw.")
+    figure, axes = _canvas(8.4, 0.35 + sum(panel.height + 0.55 for panel in panels))
     top = 0.0
     for panel in panels:
         axes.text(0.2, top + 0.42, panel.title, size=10, **LITERAL)
@@ -69,43 +68,45 @@ def kernels(model: Model) -> Figure:
 
 
 def _weights(
-    stage: Stage, seen: Shape, weights: dict[str, Array]
+    stage: Stage, sample: Shape, first: bool, weights: dict[str, Array]
 ) -> tuple[str, Array, dict[str, Any]] | None:
-    """A caption, an image and its style, for a layer whose input is best viewed as `seen`."""
+    """A caption, an image and its style, if the layer has weights worth seeing."""
     layer = stage.layer
     if isinstance(layer, Rbf):
         centres = weights[f"{stage.name}.centres"]
         if layer.code != "bitmap":
             return "centres, a row per class", centres, signed(centres)
-        image = mosaic(centres.reshape(-1, *BITMAP_SHAPE), min(len(centres), 24))
+        image = mosaic(centres.reshape(-1, *BITMAP_SHAPE), 24)
         return "centres", image, signed(image, "Greys")
     if not isinstance(layer, Windowed | Dense):
         return None
     weight = weights[f"{stage.name}.weight"]
+    seen = sample if len(stage.input) == 1 else stage.input
     if isinstance(layer, Windowed):
         sets = layer.full_kernels(stage.input, weight, np.nan)
         _, rows, columns = layer.geometry(stage.input).output
         full = sets[rows // 2 * columns + columns // 2 if isinstance(layer, Local) else 0]
         tiles = full[:_MOST_KERNELS, :_MOST_KERNELS].swapaxes(0, 1)
         image = mosaic(tiles.reshape(-1, *tiles.shape[2:]), tiles.shape[1])
-        caption = (
-            f"a column for each of {_share(tiles.shape[1], len(full))} maps, "
-            f"a row for each of {_share(len(tiles), full.shape[1])} input maps"
-        )
+        caption = f"a column per map{_first(tiles.shape[1], len(full))}"
+        if len(tiles) > 1:
+            caption += f", a row per input map{_first(len(tiles), full.shape[1])}"
         caption += ", at the middle position" * isinstance(layer, Local)
-    elif len(seen) == 3 and seen[0] in (1, 3):
+    elif first and len(seen) == 3:
         tiles = weight[:_MOST_UNITS].reshape(-1, *seen).mean(1)
         image = mosaic(tiles, min(len(tiles), 12))
-        caption = f"what {_share(len(tiles), len(weight))} units look for"
+        caption = f"a picture per unit{_first(len(tiles), len(weight))}"
+    elif len(sample) == 3:
+        return None  # a matrix of noise, beside weights that can be seen as pictures
     else:
         image = weight.T if len(weight) > weight.shape[1] else weight
         across = "column" if len(weight) > weight.shape[1] else "row"
-        caption = f"a {across} for each of {len(weight)} units, with {weight.shape[1]} weights"
+        caption = f"a {across} per unit"
     return caption, image, signed(image)
 
 
-def _share(shown: int, count: int) -> str:
-    return str(count) if shown == count else f"the first {shown} of {count}"
+def _first(shown: int, count: int) -> str:
+    return f" (the first {shown} of {count})" if shown < count else ""
 
 
 def layers(model: Model, sample: Any, *, input_range: Range | None = None) -> Figure:
@@ -124,7 +125,7 @@ def layers(model: Model, sample: Any, *, input_range: Range | None = None) -> Fi
     panels += [_units(layer, values[0]) for layer, values in list(activations.items())[:-1]]
 
     width = sum(max(panel.width, 0.5) + _GAP for panel in panels) + _ANSWERS_WIDTH + 0.4
-    figure, axes = _canvas(width, _HEIGHT + 0.95)
+    figure, axes = _canvas(width, _HEIGHT + 1.1)
     left = 0.2
     for panel in panels:
         room, top = max(panel.width, 0.5), 0.75 + (_HEIGHT - panel.height) / 2
@@ -182,7 +183,7 @@ def _answers(axes: Axes, left: float, model: Model, samples: Array, stated: Rang
         colour, weight = (RED, "bold") if i == shares.argmax() else ("0.45", "normal")
         if centres is not None:
             centre = centres[i].reshape(BITMAP_SHAPE)
-            Panel("", centre, signed(centre, "Greys"), 0.21, 0.36).draw(axes, left, middle - 0.18)
+            Panel("", centre, signed(centre, "Greys"), 0.175, 0.3).draw(axes, left, middle - 0.15)
         style = {"va": "center", "color": colour, "weight": weight, **LITERAL}
         axes.text(start - 0.08, middle, text, ha="right", **style)
         axes.barh(middle, longest * shares[i], 0.24, start, color=colour)
@@ -201,9 +202,10 @@ def _heading(axes: Axes, middle: float, title: str) -> None:
 
 
 def _canvas(width: float, height: float) -> tuple[Figure, Axes]:
-    """Axes that fill a new figure. Their unit is an inch, from the top left corner."""
+    """Axes that fill a new figure, with the key to the colours. Their unit is an inch."""
     figure = drawing.figure(width, height)
     figure.set_layout_engine("none")
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0), autoscale_on=False)
     axes.set_axis_off()
+    axes.text(0.2, height - 0.1, "red is positive, blue is negative", size=8, color="0.4")
     return figure, axes

@@ -18,7 +18,7 @@ from gpunet.scaling import Range
 from gpunet.targets import Classes, labels_for
 
 MAX_CLASSES = 1000
-_COUNTED_CLASSES, _NAMED_CLASSES = 30, 100
+_COUNTED_CLASSES, _NAMED_CLASSES, _LABELLED = 30, 100, 10
 _WORST, _ACROSS = 32, 8
 
 
@@ -65,14 +65,23 @@ def confusion(
     # Mistakes get a scale of their own: beside the diagonal they would all be white.
     for hidden, colours in ((~right, "Blues"), (right, "Reds")):
         part = np.ma.masked_array(counts, hidden | (counts == 0))
-        norm = PowerNorm(0.6, 0, 2.2 * max(1, part.filled(0).max()))
+        norm = PowerNorm(
+            0.6, 0, (5 if count <= _COUNTED_CLASSES else 1.5) * max(1, part.filled(0).max())
+        )
         axes.imshow(part, cmap=colours, norm=norm, interpolation="nearest")
     if count <= _COUNTED_CLASSES:
         for true, answer in np.argwhere(counts):
             axes.text(answer, true, str(counts[true, answer]), ha="center", va="center", size=9)
+    else:
+        commonest = np.argsort(-np.where(right, 0, counts), axis=None, kind="stable")[:_LABELLED]
+        for true, answer in zip(*np.divmod(commonest, count), strict=True):
+            if true != answer and counts[true, answer]:
+                text = f" {name(model.classes[true])} → {name(model.classes[answer])}"
+                axes.text(answer + 0.5, true, text, va="center", size=8, color=RED, **LITERAL)
     places = range(0, count, math.ceil(count / _NAMED_CLASSES))
     names, size = [name(model.classes[i]) for i in places], 10 if count <= 40 else 7.5
-    axes.set_xticks(places, names, size=size, rotation=90 * (max(map(len, names)) > 2), **LITERAL)
+    crowded = max(map(len, names)) * len(names) > 9 * side
+    axes.set_xticks(places, names, size=size, rotation=90 * crowded, **LITERAL)
     axes.set_yticks(places, names, size=size, **LITERAL)
     title = f"{result['test_error']:.2%} error on {result['samples']:,} samples"
     axes.set(xlabel="answer", ylabel="true class", title=title)
@@ -95,7 +104,7 @@ def mistakes(
         truth = Classes(model.classes).encode(labels_for(labels, len(samples)))
         answers, badness = probabilities.argmax(1), probabilities.max(1)
         wrong, measure = np.flatnonzero(truth != answers), "probability of the answer"
-        title = f"{len(wrong):,} mistake(s) in {len(samples):,} samples, the surest first"
+        title = f"{len(wrong):,} wrong of {len(samples):,} samples, the surest first"
     worst = wrong[np.argsort(-badness[wrong], kind="stable")[:_WORST]]
 
     def caption(i: int, longest: int) -> str:

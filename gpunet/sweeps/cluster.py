@@ -13,6 +13,7 @@ from gpunet.sweeps.work import HELD, Shared
 extras.require("distributed", "dask", "--scheduler")
 
 import distributed  # noqa: E402
+from distributed.comm.core import CommClosedError  # noqa: E402
 
 _CONNECT_SECONDS = 10
 
@@ -46,7 +47,7 @@ def connect(address: str, shared: Shared, device: str) -> Iterator[Pool]:
         raise WorkerError(
             f"A run killed several workers in a row, perhaps for lack of memory. {KEPT}"
         ) from error
-    except (CancelledError, distributed.comm.CommClosedError) as error:
+    except (CancelledError, CommClosedError) as error:
         raise WorkerError(f"The scheduler at {address} has gone. {KEPT}") from error
     finally:
         if client.status == "running":

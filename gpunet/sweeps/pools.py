@@ -1,22 +1,20 @@
 """Workers that hold a sweep's data: this process, or a pool of processes on this machine."""
 
-import atexit
-import os
-import signal
+import pickle
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing import Pipe, connection
-from threading import Thread
-from typing import Any, TypeVar
+from multiprocessing import Pipe
+from typing import TypeVar
 
 from gpunet.backend.cpu import cores
 from gpunet.backend.devices import gpu_count
 from gpunet.engines.choice import Engines
 from gpunet.errors import WorkerError
+from gpunet.sweeps import startup
 from gpunet.sweeps.work import HELD, Shared
 
 T = TypeVar("T")
@@ -77,9 +75,9 @@ def processes(shared: Shared, devices: list[str]) -> Iterator[Pool]:
     for device in devices:
         free.put(device)
     lifeline, held_end = Pipe(duplex=False)
-    sweep = new_sweep()
+    sweep, parcel = new_sweep(), [pickle.dumps(shared)]
     executor = loky.ProcessPoolExecutor(
-        len(devices), initializer=_start, initargs=(sweep, shared, free, lifeline)
+        len(devices), initializer=startup.start, initargs=(sweep, parcel, free, lifeline)
     )
     with lifeline, held_end:
         try:
@@ -90,17 +88,3 @@ def processes(shared: Shared, devices: list[str]) -> Iterator[Pool]:
             ) from error
         finally:
             executor.shutdown(kill_workers=True)
-
-
-def _start(sweep: str, shared: Shared, free: Any, lifeline: Any) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's business
-    Thread(target=_end_with_parent, args=(lifeline,), daemon=True).start()
-    device = free.get()
-    atexit.register(free.put, device)  # for its successor: loky replaces workers that grow
-    HELD[sweep] = shared, device
-
-
-def _end_with_parent(lifeline: Any) -> None:
-    """The pipe closes however the parent ends, even by kill -9."""
-    connection.wait([lifeline])
-    os._exit(1)

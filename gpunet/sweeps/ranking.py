@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 
@@ -51,6 +52,27 @@ class Ranking:
     """The winner's, if there is test data. No other run ever sees that."""
     trained: int
     """How many runs this call trained. It found the others in the folder."""
+    regression: bool
+    """Errors are root mean squares, not fractions."""
+
+    def __str__(self) -> str:
+        """The table that `gpunet sweep` prints."""
+        shown = partial(error_text, regression=self.regression)
+        cells = [[*self.rows[0].settings, "validation error", "spread", "seeds", "diverged"]]
+        for row in self.rows:
+            figures = shown(row.validation_error), shown(row.spread), len(row.runs), row.diverged
+            cells.append(list(map(str, (*row.settings.values(), *figures))))
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ["  ".join(map(str.rjust, row, widths)) for row in cells]
+        if best := self.winner:
+            lines += ["", f"Winner: seed {best.seed} of the first row, {best.model_file}"]
+        if self.test_error is not None:
+            lines.append(f"Test error: {shown(self.test_error)}")
+        return "\n".join(lines)
+
+
+def error_text(error: float | None, regression: bool) -> str:
+    return "-" if error is None else f"{error:.4g}" if regression else f"{error:.2%}"
 
 
 def ranked(rows: Iterable[Row]) -> tuple[Row, ...]:

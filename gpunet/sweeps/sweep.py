@@ -25,7 +25,7 @@ from gpunet.settings import number
 from gpunet.sources import Material, Report
 from gpunet.sweeps import grid, pools, work
 from gpunet.sweeps.pools import Pool
-from gpunet.sweeps.ranking import Ranking, Result, Row, ranked
+from gpunet.sweeps.ranking import Ranking, Result, Row, error_text, ranked
 from gpunet.sweeps.shelf import Shelf
 from gpunet.sweeps.work import Shared, Trial
 from gpunet.targets import Classes, labels_for
@@ -95,7 +95,7 @@ def sweep(
         custom = [type(layer) for layer in network.layers if isinstance(layer, Custom)]
         model = load(winner.model_file, device="cpu" if scheduler else device, layers=custom)
         error = model.evaluate(*test, input_range=input_range)["test_error"]
-    return Ranking(rows, winner, error, len(missing))
+    return Ranking(rows, winner, error, len(missing), _is_regression(cells[0].trials[0]))
 
 
 def _material(data: Any, report: Report) -> tuple[Material, str]:
@@ -103,7 +103,7 @@ def _material(data: Any, report: Report) -> tuple[Material, str]:
     if isinstance(data, str | PathLike):
         data = sources.for_training(str(data), report=report)
     if isinstance(data, Dataset):
-        data = Material(data, "plain")
+        data = Material(data)
     if isinstance(data, Material):
         return data, data.scaling
     if not isinstance(data, Sequence) or len(data) != 2:
@@ -116,7 +116,7 @@ def _material(data: Any, report: Report) -> tuple[Material, str]:
     else:
         labels = labels.astype(float)  # several quantities, or one-hot rows
     halves = Samples(inputs, labels), Samples(inputs[:0], labels[:0])
-    return Material(Dataset(*halves, classes_of(labels, "The labels")), "plain"), "auto"
+    return Material(Dataset(*halves, classes_of(labels, "The labels"))), "auto"
 
 
 def _pool(
@@ -159,5 +159,8 @@ def _line(trial: Trial, settings: dict[str, Any], result: Result) -> str:
     named = "  ".join(f"{name} {value}" for name, value in {**settings, "seed": trial.seed}.items())
     if result.validation_error is None:
         return f"{named}: diverged"
-    form = ".2%" if isinstance(trial.model.targets, Classes) else ".4g"
-    return f"{named}: validation error {result.validation_error:{form}}"
+    return f"{named}: validation error {error_text(result.validation_error, _is_regression(trial))}"
+
+
+def _is_regression(trial: Trial) -> bool:
+    return not isinstance(trial.model.targets, Classes)

@@ -90,7 +90,9 @@ class Checkpoint:
         self, facts: Mapping[str, Any], stored: Mapping[str, Any], wanted: Mapping[str, Any]
     ) -> list[str]:
         asked = facts["asked"]
-        pairs = {name: (facts["run"][name], ours) for name, ours in self._identity.items()}
+        pairs = {
+            name: (facts["run"].get(name, ours), ours) for name, ours in self._identity.items()
+        }
         if "recipe" in asked and "recipe" in self._asked:
             pairs["recipe"] = asked["recipe"], self._asked["recipe"]
         for name in wanted:

@@ -14,6 +14,7 @@ from gpunet.errors import ModelFileError, NetworkError
 from gpunet.layers import BUILT_IN, Custom, Layer
 from gpunet.losses import LOSSES
 from gpunet.network import Network
+from gpunet.pictures.preparation import style_of
 from gpunet.recipes import named_loss
 from gpunet.record import Epoch, Record
 from gpunet.rejection import Screen
@@ -164,11 +165,10 @@ def _check(record: Record) -> None:
     if record.screen:
         if not isinstance(scaling, Pixels) or len(scaling.shape) != 3:
             raise ValueError("it screens pictures, but takes none")
-        with np.errstate(all="ignore"):
+        with np.errstate(all="raise", under="ignore"):
             likeness = record.screen.likeness(Pixels((1, 2, 2)), np.eye(1, 4, dtype=np.uint8))
         if likeness.shape != (1,) or not 0 <= likeness[0] <= 1:
             raise ValueError("its screen is not one")
-    if columns is not None and not isinstance(columns, tuple):
-        raise ValueError("its columns are not a list")
-    if not all(isinstance(name, str) for name in (record.preparation, *(columns or ()))):
-        raise ValueError("its preparation or its columns are not text")
+    if columns is not None and {type(columns), *map(type, columns)} != {tuple, str}:
+        raise ValueError("its columns are not a list of names")
+    style_of(record.preparation)

@@ -1,6 +1,7 @@
 """A network: layers in a row, and where their parameters lie in one flat vector."""
 
 import math
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,9 @@ MAX_PARAMETERS = 100_000_000
 MAX_UNITS = 50_000_000
 MAX_WORKSPACE = 250_000_000
 MAX_LAYERS = 1000
+
+_TRAINING_BYTES = 64
+"""Per parameter: gradients, the optimizer's state, and the copies that make a checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -169,6 +173,11 @@ class Network:
                     f"The network has {count:,} {what}, and at most {limit:,} can be run. "
                     "Make its layers or its input smaller."
                 )
+        if (needed := _TRAINING_BYTES * self.size) > (memory := _memory()):
+            raise LimitError(
+                f"The network's {self.size:,} parameters need about {needed / 1e9:.1f} GB, and "
+                f"this machine has {memory / 1e9:.1f} GB. Make its layers or its input smaller."
+            )
 
     def views(self, vector: Array) -> dict[str, Array]:
         """The named parts of a flat vector. A gradient is shorter: it lacks the fixed ones."""
@@ -214,12 +223,18 @@ class Network:
         return vector
 
 
+def _memory() -> float:
+    """The machine's memory in bytes. Windows does not say, but fails an allocation cleanly."""
+    known = hasattr(os, "sysconf")
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if known else math.inf
+
+
 def is_shape(shape: Any) -> bool:
     """Whether this is one to three positive whole numbers."""
     return (
         isinstance(shape, tuple | list)
         and 1 <= len(shape) <= 3
-        and all(isinstance(n, Integral) and int(n) > 0 for n in shape)
+        and all(isinstance(n, Integral) and not isinstance(n, bool) and int(n) > 0 for n in shape)
     )
 
 

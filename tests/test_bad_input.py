@@ -1,6 +1,7 @@
 """Bad samples, labels and settings, divergence, and the limits."""
 
 import math
+import os
 import tracemalloc
 from contextlib import contextmanager
 
@@ -224,6 +225,12 @@ def test_a_network_too_large_to_run_is_refused_before_it_is_allocated(shape, lay
     with peak() as most, pytest.raises(LimitError, match=what):
         Model(Network(shape, [layer]))
     assert most[0] < 20 * MB
+
+
+def test_a_network_too_large_for_this_machine_is_refused(monkeypatch):
+    monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": 500_000, "SC_PAGE_SIZE": 4000}.get)
+    with pytest.raises(LimitError, match=r"this machine has 2\.0 GB"):
+        Model(networks.mlp(784, [100_000]))
 
 
 def test_a_batch_larger_than_the_data_is_the_whole_data():

@@ -176,6 +176,8 @@ def test_a_file_cut_anywhere_is_refused(saved, tmp_path):
         (lambda facts, tensors: facts.pop("network"), "lacks 'network'"),
         (lambda facts, tensors: facts["scaling"].update(shape=[5]), "damaged"),
         (lambda facts, tensors: facts["loss"].update(kind="cross-entropy"), "damaged"),
+        (lambda facts, tensors: facts["scaling"].update(shape=[True, 8, 8]), "damaged"),
+        (lambda facts, tensors: facts.update(screen={"low": [1e300] * 3, "high": [1e300] * 3}), ""),
         (lambda facts, tensors: tensors.popitem(), "tensor"),
         (lambda facts, tensors: tensors.update(extra=np.zeros(1, "f4")), "'extra'"),
         (

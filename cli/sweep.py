@@ -2,7 +2,8 @@
 
 import re
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,19 @@ def span(text: str) -> range:
     if not match or not (seeds := range(int(match[1]), int(match[2] or match[1]) + 1)):
         raise click.BadParameter(f"{text!r} is not a seed such as 3, or a range such as 0-4.")
     return seeds
+
+
+@contextmanager
+def keeping_finished_runs(out: Path) -> Iterator[None]:
+    """End on Ctrl-C or SIGTERM with a line that says how to go on."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        note(f"Stopped. Finished runs are in {out}, and the same command does the rest.")
+        raise SystemExit(130) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 @click.command("sweep")
@@ -92,14 +106,8 @@ def command(
         note(line)
     if seeds:
         arguments["seeds"] = (seed for each in seeds for seed in each)
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    with keeping_finished_runs(out):
         ranking = sweep(material, out=out, report=note, **arguments)
-    except KeyboardInterrupt:
-        note(f"Stopped. Finished runs are in {out}, and the same command does the rest.")
-        raise SystemExit(130) from None
-    finally:
-        signal.signal(signal.SIGTERM, before)
     if as_json:
         print_json(asdict(ranking))
     else:

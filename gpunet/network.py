@@ -108,7 +108,7 @@ class Network:
     def output_shape(self) -> Shape:
         return self.stages[-1].output
 
-    @property
+    @cached_property
     def outputs(self) -> int:
         return math.prod(self.output_shape)
 

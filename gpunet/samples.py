@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,7 @@ def chunks(samples: Array, outputs: int = 1) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, len(samples), size))
 
 
+@lru_cache
 def _spellings(shape: Shape) -> set[Shape]:
     spellings = {shape, (math.prod(shape),), (*shape[1:], shape[0])}
     if len(shape) == 3 and shape[0] == 1:

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -33,7 +34,7 @@ class Scaling(ABC):
     shape: Shape
     """Of one sample."""
 
-    @property
+    @cached_property
     def feed(self) -> Feed:
         return Feed(volume(self.shape))
 
@@ -58,7 +59,7 @@ class Pixels(Scaling):
         bound(self, low=(-LARGE, LARGE), high=(-LARGE, LARGE))
         valid_range((self.low, self.high))
 
-    @property
+    @cached_property
     def feed(self) -> Feed:
         return Feed(volume(self.shape), (INK - BACKGROUND) / (self.high - self.low), BACKGROUND)
 

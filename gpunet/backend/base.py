@@ -25,7 +25,7 @@ Array: TypeAlias = Any
 
 
 def on_gpu(array: object) -> bool:
-    return type(array).__module__.partition(".")[0] == "cupy"
+    return type(array) is not np.ndarray and type(array).__module__.partition(".")[0] == "cupy"
 
 
 def array_module(array: Array) -> Any:

@@ -64,7 +64,7 @@ def in_blocks(a: Array, b: Array, out: Array) -> tuple[Array, Array, Array]:
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     transposed = b.strides[-1] != b.itemsize
     thin = out.ndim > 2 or (columns <= 32 and not transposed)
-    if not thin or not any(getattr(each, "architecture", "") in _AVX512 for each in _libraries()):
+    if not thin or not _has_small_kernels():
         return a, b, out
     room = min(_SMALL_PRODUCT // depth, _SMALL_RESULT if transposed else _SMALL_PRODUCT)
     if rows * columns <= room or (transposed and depth < 32):
@@ -83,6 +83,10 @@ def in_blocks(a: Array, b: Array, out: Array) -> tuple[Array, Array, Array]:
         np.moveaxis(_view(b, 1, depth, columns // n, n), -2, -3),
         _view(out, rows // m, m, columns // n, n).swapaxes(-2, -3),
     )
+
+
+def _has_small_kernels() -> bool:
+    return any(getattr(library, "architecture", "") in _AVX512 for library in _libraries())
 
 
 def _divisors(number: int, least: int) -> list[int]:

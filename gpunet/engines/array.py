@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ class ArrayEngine(Engine):
     def __init__(self, network: Network, backend: Backend) -> None:
         super().__init__(network, backend)
         self._vector: Array = None
+        self._tile_size = cache(partial(tile_size, network, backend))
         self._teams: dict[tuple[Any, ...], Team] = {}
         self._up_to_date: set[Team] = set()
 
@@ -68,7 +70,7 @@ class ArrayEngine(Engine):
     def _team(self, feed: Feed, inputs: Array, first: int) -> Team:
         """A team that holds the loaded parameters. A few, for powers of two, serve every count."""
         backend, count = self.backend, 1 << (len(inputs) - 1).bit_length()
-        tile = tile_size(self.network, backend, count)
+        tile = self._tile_size(count)
         workers = min(backend.threads, MAX_SHARDS, count // tile)
         # A forked child shares a team's memory with its parent, so it must make its own.
         key = feed, inputs.dtype, first, tile, workers, os.getpid()
@@ -126,7 +128,11 @@ class ArrayTrainer(Trainer):
             task = Training(
                 network, backend.dtype, inputs.dtype, tile, job, targets.ndim == 1, shards
             )
-            self._team = Team(task, backend, min(shards, backend.threads))
+            self._team = Team(
+                task,
+                backend,
+                min(task.most_workers if backend.name == "cpu" else 1, backend.threads),
+            )
 
     def set_state(self, model: int, state: Array) -> None:
         self._states[model][...] = self._backend.put(state)

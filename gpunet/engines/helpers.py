@@ -25,7 +25,7 @@ import numpy as np
 
 from gpunet.backend.cpu import CACHE_LINE, CpuBackend
 from gpunet.engines.task import Shared, Task, Work, perform
-from gpunet.errors import DeviceError
+from gpunet.errors import WorkerError
 
 _WORTH_STARTING = 0.05
 """Seconds of threaded work after which there is likely to be more."""
@@ -157,7 +157,7 @@ class Helpers:
         except ConnectionError:
             self.stop()
             if begun:
-                raise DeviceError(
+                raise WorkerError(
                     "A worker process died. The machine may be out of memory."
                 ) from None
         except BaseException:

@@ -27,6 +27,7 @@ _SHARD_CONNECTIONS = 2_000_000
 _UPDATE_BLOCK = 32_768
 """Parameters per run of the optimizer's passes on a CPU, so that all but the first hit cache."""
 
+_WORKER_PARAMETERS = 50_000
 _STAGED_VALUES = 4_000_000
 
 
@@ -116,6 +117,11 @@ class Training(Tiled):
         return super().portable and all(type(p).__module__.startswith("gpunet.") for p in parts)
 
     @property
+    def most_workers(self) -> int:
+        """A worker with no shard still takes a part of a large update."""
+        return max(self.shards, min(MAX_SHARDS, self.network.parameters // _WORKER_PARAMETERS))
+
+    @property
     def capacity(self) -> int:
         """How many samples the buffers hold: whole batches."""
         batch, values = self.job.batch_size, math.prod(self.job.feed.shape) + self.network.outputs
@@ -140,7 +146,7 @@ class Training(Tiled):
             self.network, backend, shared["state0"], job.feed, self.stored, tile, job.warp_terms
         )
         # With one tile each, workers need no gradient of their own to add from.
-        direct = shared[f"sum{worker}"] if workers * tile >= batch else None
+        direct = shared.get(f"sum{worker}") if workers * tile >= batch else None
         backward = Backward(forward, job.loss, self.classes, gradient=direct)
         update, coefficients = self._record_update(backend, shared, worker, workers)
         staged = [(forward.inputs, shared["inputs"]), (backward.targets, shared["targets"])]

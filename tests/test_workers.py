@@ -1,0 +1,131 @@
+"""Threads, helper processes and one worker alone all give the same bits."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import gpunet
+from gpunet.backend import blas
+from gpunet.engines import team
+from gpunet.engines.helpers import helpers
+from gpunet.errors import WorkerError
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="helper processes are Linux's")
+
+
+@pytest.fixture(scope="module")
+def digits():
+    train = gpunet.data.load("sample").train
+    return train.inputs[:700], train.labels[:700]
+
+
+@pytest.fixture
+def only_helpers(monkeypatch):
+    """Three helpers that are up, and no threads to fall back on."""
+    helpers.missed(1.0, 3)
+    deadline = time.monotonic() + 60
+    while not all(helper.is_up() for helper in helpers.crew) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    monkeypatch.delattr(team, "_in_threads")
+
+
+def lenet(workers):
+    model = gpunet.Model(gpunet.networks.lenet5(), seed=1)
+    model.engines.backend.threads = workers
+    return model
+
+
+def trained(workers, digits):
+    model = lenet(workers)
+    history = model.fit(*digits, epochs=1, batch_size=200, distort=0.5)
+    return history, model.record.vector.tobytes(), model.outputs(digits[0]).tobytes()
+
+
+@pytest.mark.parametrize("workers", [2, 3, 4])
+def test_helper_processes_change_no_bit(workers, digits, only_helpers):
+    assert trained(workers, digits) == trained(1, digits)
+
+
+def test_threads_change_no_bit(digits, monkeypatch):
+    monkeypatch.setattr(helpers, "possible", False)
+    assert trained(3, digits) == trained(1, digits)
+
+
+def test_a_helper_that_dies_in_a_run_is_a_clear_error(digits, only_helpers):
+    process = helpers.crew[0]._process
+    process.send_signal(signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(trained, 2, digits)
+        while not helpers._busy.locked():
+            time.sleep(0.01)
+        time.sleep(0.2)
+        process.kill()
+        with pytest.raises(WorkerError, match="worker process died"):
+            run.result()
+    assert not helpers.crew
+
+
+def test_models_may_answer_from_many_threads_at_once(digits):
+    models = [lenet(2), lenet(2)]
+    batches = np.split(digits[0][:640], 10)
+    wanted = [lenet(1).outputs(batch) for batch in batches]
+    with ThreadPoolExecutor(4) as pool:
+        got = list(pool.map(lambda n: models[n % 2].outputs(batches[n % 10]), range(60)))
+    np.testing.assert_array_equal(got, wanted * 6)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_a_forked_child_shares_no_buffers_with_its_parent(digits):
+    model = lenet(2)
+    batches = digits[0][:64], digits[0][64:128]
+    wanted = [model.outputs(batch) for batch in batches]
+
+    def agrees(n):
+        return all(np.array_equal(model.outputs(batches[n]), wanted[n]) for _ in range(200))
+
+    child = multiprocessing.get_context("fork").Process(target=lambda: os._exit(not agrees(1)))
+    child.start()
+    assert agrees(0)
+    child.join()
+    assert child.exitcode == 0
+
+
+def test_a_helper_ends_when_its_parent_is_killed():
+    script = (
+        "import os; from gpunet.engines.helpers import helpers; helpers.missed(1, 1);"
+        "helper = helpers.crew[0]; helper.line.wait();"
+        "print(helper._process.pid, flush=True); input()"
+    )
+    pipe = subprocess.PIPE
+    with subprocess.Popen([sys.executable, "-c", script], stdin=pipe, stdout=pipe) as parent:
+        pid = int(parent.stdout.readline())
+        parent.kill()
+    deadline = time.monotonic() + 30
+    while (alive := running(pid)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not alive
+
+
+def running(pid):
+    state = subprocess.run(["cat", f"/proc/{pid}/stat"], capture_output=True, text=True).stdout
+    return bool(state) and state.rpartition(")")[2].split()[0] != "Z"
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_product_in_blocks_is_the_same_product(transposed, monkeypatch):
+    monkeypatch.setattr(blas, "_has_small_kernels", lambda: True)
+    random = np.random.default_rng(0)
+    a, b = random.normal(size=(3, 64, 288)), random.normal(size=(3, 288, 256))
+    b = b.swapaxes(1, 2).copy().swapaxes(1, 2) if transposed else b
+    out = np.zeros((3, 64, 256))
+    blocks = blas.in_blocks(a, b, out)
+    np.matmul(*blocks)
+    assert blocks[2].shape[1] * blocks[2].shape[2] > 1
+    np.testing.assert_allclose(out, a @ b, atol=1e-10)

@@ -1,5 +1,6 @@
 """The command group, and how failures end."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -32,6 +33,8 @@ class Commands(click.Group):
             return super().make_context(*arguments, **keywords)
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Every command names its device, and gives the reason with it.
+        warnings.filterwarnings("ignore", "gpunet is using ", RuntimeWarning)
         with _one_line():
             return super().invoke(ctx)
 

@@ -54,8 +54,6 @@ class Problem:
     samples: int
     pictures: bool
     classes: bool
-    strokes: bool = True
-    """The pictures are marks on a plain background, which distortions leave recognisable."""
 
     @property
     def warps_help(self) -> bool:

@@ -219,7 +219,7 @@ def _slots(geometry: Geometry) -> Array:
     """
     count = geometry.kernels * math.prod(geometry.size)
     slots = np.full((geometry.maps, geometry.input[0], *geometry.size), count)
-    slots[tuple(np.transpose(geometry.links))] = np.arange(count).reshape(-1, *geometry.size)
+    slots[tuple(geometry.links.T)] = np.arange(count).reshape(-1, *geometry.size)
     return slots.swapaxes(1, 2)
 
 

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 Shape = tuple[int, ...]
 """One sample: (features,), (maps, length) or (maps, height, width)."""
 
@@ -48,10 +51,11 @@ class Geometry:
         return sum(map(len, self.table)) if self.table else self.maps * self.input[0]
 
     @property
-    def links(self) -> list[Pair]:
+    def links(self) -> NDArray[np.intp]:
         """The (output map, input map) of each kernel, in the order that weights are stored."""
-        table = self.table or (tuple(range(self.input[0])),) * self.maps
-        return [(out, source) for out, sources in enumerate(table) for source in sources]
+        if not self.table:
+            return np.indices((self.maps, self.input[0])).reshape(2, -1).T
+        return np.array([(out, source) for out, row in enumerate(self.table) for source in row])
 
     @property
     def covers_input(self) -> bool:

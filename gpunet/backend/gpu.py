@@ -150,7 +150,7 @@ class GpuPlan(Plan):
             # The bias and the activation join this copy, so it costs no pass of its own.
             return self.copy(y.transpose(1, 0, 2, 3)), columns
         y = self.maps(geometry.output, samples)
-        targets, sources = np.transpose(geometry.links)
+        targets, sources = geometry.links.T
         table = self._integers(np.searchsorted(targets, range(maps + 1)), sources)
         self._slide("table_forward", geometry, samples, maps * rows * width, *table, x, weight, y)
         return y, x
@@ -160,7 +160,7 @@ class GpuPlan(Plan):
         if self._lowers(geometry, samples):
             self.matmul(self._map_rows(dy), saved.T, out.reshape(maps, -1))
             return
-        targets, sources = self._integers(*np.transpose(geometry.links))
+        targets, sources = self._integers(*geometry.links.T)
         sums, lanes = self.zeros(rows, out.size), _team(width * samples // _lanes(samples))
         arguments = self._sizes(geometry, samples), sources, targets, saved, dy, sums, out.size
         source = windows_source(samples)
@@ -173,7 +173,7 @@ class GpuPlan(Plan):
             columns = self.matmul(weight.reshape(geometry.maps, -1).T, self._map_rows(dy))
             return self.col2im(columns.reshape(len(columns), -1, samples), geometry)
         dx, units = self.maps(geometry.input, samples), math.prod(geometry.input)
-        targets, sources = np.transpose(geometry.links)
+        targets, sources = geometry.links.T
         readers = np.argsort(sources, kind="stable")
         first = np.searchsorted(sources[readers], range(geometry.input[0] + 1))
         table = self._integers(first, readers, targets)

@@ -86,7 +86,7 @@ class Helper:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _START, *map(str, sys.path)],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "GPUNET_WORKER": str(worker)},

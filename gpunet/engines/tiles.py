@@ -34,7 +34,7 @@ _STAGED_VALUES = 4_000_000
 def tile_size(network: Network, backend: Backend, samples: int) -> int:
     """How many of `samples` go through the layers at once."""
     most = max(1, backend.largest_tile(network.units, network.parameters))
-    tiles = math.ceil(samples / 2 ** int(math.log2(most)))
+    tiles = math.ceil(samples / (1 << most.bit_length() - 1))
     if backend.name == "cpu" and samples * network.connections >= 2 * _SHARD_CONNECTIONS:
         tiles += tiles % 2
     return math.ceil(samples / tiles)

@@ -65,7 +65,7 @@ class Windowed(Layer):
     def initial(self, shape: Shape, random: np.random.Generator) -> dict[str, Any]:
         geometry, full = self.geometry(shape), self.parameter_shapes(shape)["weight"]
         area = math.prod(geometry.size)
-        owners = np.array(geometry.links)[:, 0]
+        owners = geometry.links[:, 0]
         fan_in = np.repeat(np.bincount(owners)[owners] * area, area)
         weight = self._uniform(random, (math.prod(full) // len(fan_in), len(fan_in)), fan_in)
         return {"weight": weight.reshape(full)}
@@ -78,7 +78,7 @@ class Windowed(Layer):
         geometry = self.geometry(shape)
         kept = weight.reshape(-1, geometry.kernels, *geometry.size)
         full = np.full((len(kept), self.maps, shape[0], *geometry.size), gap, weight.dtype)
-        full[:, *np.array(geometry.links).T] = kept
+        full[:, *geometry.links.T] = kept
         return full
 
     def _kernels_shape(self, shape: Shape) -> Shape:

@@ -14,10 +14,9 @@ from gpunet.sources import Report
 from gpunet.sweeps import pools, work
 from gpunet.sweeps.grid import Cell
 from gpunet.sweeps.pools import Pool
-from gpunet.sweeps.ranking import Result
+from gpunet.sweeps.ranking import Result, error_text
 from gpunet.sweeps.shelf import Shelf
 from gpunet.sweeps.work import Shared, Trial
-from gpunet.targets import Classes
 from gpunet.training import Run
 
 
@@ -90,8 +89,4 @@ def _line(trial: Trial, settings: dict[str, Any], result: Result) -> str:
     named = "  ".join(f"{name} {value}" for name, value in {**settings, "seed": trial.seed}.items())
     if result.validation_error is None:
         return f"{named}: diverged"
-    return f"{named}: validation error {error_text(result.validation_error, _is_regression(trial))}"
-
-
-def _is_regression(trial: Trial) -> bool:
-    return not isinstance(trial.model.targets, Classes)
+    return f"{named}: held-out error {error_text(result.validation_error, trial.regression)}"

@@ -67,15 +67,12 @@ def sweep(
     rows = ranked(Row.of(cell.settings, [results[t.name] for t in cell.trials]) for cell in cells)
     winner, error = rows[0].best, None
     if winner and winner.model_file and test is not None:
-        network = (
-            next(cell for cell in cells if cell.settings is rows[0].settings)
-            .trials[0]
-            .model.network
-        )
+        best = next(cell for cell in cells if cell.settings is rows[0].settings)
+        network = best.trials[0].model.network
         custom = [type(layer) for layer in network.layers if isinstance(layer, Custom)]
         model = load(winner.model_file, device="cpu" if scheduler else device, layers=custom)
         error = model.evaluate(*test, input_range=input_range)["test_error"]
-    return Ranking(rows, winner, error, len(missing), _is_regression(cells[0].trials[0]))
+    return Ranking(rows, winner, error, trained, cells[0].trials[0].regression)
 
 
 def _material(data: Any, report: Report) -> tuple[Material, str]:

@@ -13,6 +13,7 @@ from gpunet.network import Network
 from gpunet.recipes import Recipe
 from gpunet.record import Epoch, Record
 from gpunet.scaling import Range
+from gpunet.targets import Quantities
 from gpunet.training import Run, train
 
 _SIDE_BY_SIDE = 128
@@ -42,6 +43,10 @@ class Trial:
     """Untrained, with its scaling and targets settled. The seed replaces its weights."""
     recipe: Recipe
     seed: int
+
+    @property
+    def regression(self) -> bool:
+        return isinstance(self.model.targets, Quantities)
 
 
 @dataclass(frozen=True)

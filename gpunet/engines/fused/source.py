@@ -142,7 +142,7 @@ def _links(number: int, geometry: Geometry) -> list[str]:
     name, inputs = f"Links{number}", geometry.input[0]
     if geometry.table is None:
         return [f"using {name} = {_template('AllLinks', inputs, geometry.maps)};"]
-    targets, sources = np.transpose(geometry.links)
+    targets, sources = geometry.links.T
     readers = np.argsort(sources, kind="stable")
     first = np.searchsorted(targets, range(geometry.maps + 1))
     first_reader = np.searchsorted(sources[readers], range(inputs + 1))

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import gpunet
+from gpunet import training
 from gpunet.backend import blas
 from gpunet.engines import team
 from gpunet.engines.helpers import helpers
@@ -129,3 +130,25 @@ def test_a_product_in_blocks_is_the_same_product(transposed, monkeypatch):
     np.matmul(*blocks)
     assert blocks[2].shape[1] * blocks[2].shape[2] > 1
     np.testing.assert_allclose(out, a @ b, atol=1e-10)
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 150])
+def test_large_dense_layers_follow_the_gradient_whoever_updates_them(batch_size, digits):
+    """Their gradients are multiplied out block by block, and the last batch is short."""
+    x, y = (part[: 2 * batch_size + batch_size // 3] for part in digits)
+    network = gpunet.networks.mlp(784, (300, 250), 10)
+    models = [gpunet.Model(network) for _ in range(3)]
+    for workers, model in zip((1, 3), models, strict=False):
+        model.engines.backend.threads = workers
+        model.fit(
+            x, y, epochs=1, batch_size=batch_size, optimizer="sgd", schedule="constant", lr=0.01
+        )
+
+    by_hand, order = models[2], training._random((0, 0), training._ORDER, 0).permutation(len(x))
+    for start in range(0, len(x), batch_size):
+        rows = order[start : start + batch_size]
+        gradients = by_hand.gradients(x[rows], y[rows])[1]
+        by_hand.set_parameters({n: w - 0.01 * gradients[n] for n, w in by_hand.parameters.items()})
+
+    np.testing.assert_array_equal(models[0].record.vector, models[1].record.vector)
+    np.testing.assert_allclose(models[0].record.vector, by_hand.record.vector, atol=1e-7)

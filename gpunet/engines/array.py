@@ -1,6 +1,5 @@
 """The array engine: any network, on either backend, through the layers' array code."""
 
-import math
 import os
 from collections.abc import Sequence
 from functools import cache, partial
@@ -10,9 +9,10 @@ import numpy as np
 
 from gpunet.backend.base import Array, Backend, to_host
 from gpunet.engines.base import Engine, Feed, Job, Steps, Trainer
+from gpunet.engines.descent import Descent
 from gpunet.engines.passes import Backward, Forward
 from gpunet.engines.team import Team
-from gpunet.engines.tiles import MAX_SHARDS, Inference, Training, tile_size
+from gpunet.engines.tiles import MAX_SHARDS, Inference, tile_size
 from gpunet.losses import Loss
 from gpunet.network import Network
 
@@ -122,17 +122,9 @@ class ArrayTrainer(Trainer):
         self._inputs, self._targets = backend.put(inputs), backend.put(targets)
         if not self._team:
             tile = tile_size(network, backend, job.batch_size)
-            shards = min(
-                math.ceil(job.batch_size / tile), MAX_SHARDS if backend.name == "cpu" else 1
-            )
-            task = Training(
-                network, backend.dtype, inputs.dtype, tile, job, targets.ndim == 1, shards
-            )
-            self._team = Team(
-                task,
-                backend,
-                min(task.most_workers if backend.name == "cpu" else 1, backend.threads),
-            )
+            classes, on_cpu = targets.ndim == 1, backend.name == "cpu"
+            task = Descent(network, backend.dtype, inputs.dtype, tile, job, classes, on_cpu)
+            self._team = Team(task, backend, min(task.most_workers, backend.threads))
 
     def set_state(self, model: int, state: Array) -> None:
         self._states[model][...] = self._backend.put(state)

@@ -1,6 +1,8 @@
 """One tile of samples on its way through the layers' array code, as a recorded plan."""
 
 import math
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -81,6 +83,7 @@ class Backward:
 
     `gradient` is the samples' weighted sum, so a sample of weight zero pads a short tile.
     With `curvature` it is the Gauss-Newton diagonal instead, and `losses` stays zero.
+    The dense layers named in `factored` fill `factors` instead of their weights' part of it.
     """
 
     def __init__(
@@ -90,6 +93,7 @@ class Backward:
         classes: bool,
         curvature: bool = False,
         gradient: Array = None,
+        factored: Collection[str] = (),
     ) -> None:
         self.forward = forward
         plan, network, samples = forward.plan, forward.network, forward.samples
@@ -112,6 +116,7 @@ class Backward:
         dy = plan.unflatten(plan.multiply(dy, self.weights, out=dy), network.output_shape)
 
         gradients = network.views(self.gradient)
+        self.factors: dict[str, tuple[Array, Array]] = {}
         trail = zip(
             network.stages, forward.functions, forward.activations, forward.saved, strict=True
         )
@@ -121,7 +126,11 @@ class Backward:
                 for _ in range(2 if curvature else 1):
                     plan.multiply(dy, slope, out=dy)
             step = stage.layer.plan_curvature if curvature else stage.layer.plan_backward
-            dy = step(plan, forward.site(stage, gradients), saved, dy)
+            site = forward.site(stage, gradients)
+            if stage.name in factored:
+                units, inputs = math.prod(stage.output), math.prod(stage.input)
+                self.factors[stage.name] = plan.zeros(samples, units), plan.zeros(samples, inputs)
+            dy = step(plan, replace(site, factors=self.factors.get(stage.name)), saved, dy)
         self._weighting = (0, 0)
 
     def weigh(self, used: int, batch: int) -> None:

@@ -24,6 +24,9 @@ class Site:
     """Where the backward pass writes; empty for fixed parameters."""
     first: bool
     """Nothing below needs the gradient by this layer's input."""
+    factors: tuple[Array, Array] | None = None
+    """Where a dense layer is to leave dy and x, each with a row per sample, instead of their
+    product, the weight's gradient."""
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,11 @@ class Dense(Layer):
     def plan_backward(self, plan: Plan, site: Site, saved: Array, dy: Array) -> Array:
         dy = plan.flatten(dy)
         plan.sum(dy, 1, out=site.gradients["bias"])
-        plan.matmul(dy, saved.T, out=site.gradients["weight"].reshape(self.units, -1))
+        if site.factors:
+            for factor, out in zip((dy, saved), site.factors, strict=True):
+                plan.copy(factor.T, out)
+        else:
+            plan.matmul(dy, saved.T, out=site.gradients["weight"].reshape(self.units, -1))
         if site.first:
             return None
         weight = site.parameters["weight"].reshape(self.units, -1)

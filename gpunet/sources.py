@@ -85,9 +85,9 @@ def for_training(
         data.load,
         source,
         label=label,
-        task=task or (like and _task(like)),
+        task=task or (_task(like) if like else None),
         seed=seed,
-        columns=like and like.columns,
+        columns=like.columns if like else None,
         report=report,
     )
     shape, chosen, units = _settled(source, check(preparation), like)

@@ -14,18 +14,19 @@ from gpunet.pictures.marks import Mark
 from gpunet.pictures.preparation import Style, in_units, picture_shape
 
 _ROWS = 32  # seams are sought at this height
-BASE, INK, SEEN = 1.0, 0.5, 2.0
 
 
 def cut(mark: Mark, model: Model, style: Style) -> list[tuple[Mark, float]]:
     """Slices from left to right, each with the price of beginning a character there.
 
     A cut is dear if it crosses much ink, or if the sliding network sees a character centred on it.
+    It is cheap where there is too much ink for one character.
     """
     small = drawing.resized(mark.ink, _ROWS / mark.height, Image.Resampling.BILINEAR)
     seams, crossed = _seams(small)
     middles = (seams.mean(1) + 0.5) / small.shape[1]
-    prices = BASE + INK * crossed + SEEN * _centred(mark, model, style, middles)
+    prices = 1 + 0.2 * crossed + 2 * _centred(mark, model, style, middles)
+    prices -= np.interp(mark.length / mark.height, (3, 4.5), (0, 3.5))
     chosen: list[int] = []
     for i in np.argsort(prices, kind="stable"):
         margin = min(middles[i], 1 - middles[i]) * small.shape[1]
@@ -70,7 +71,8 @@ def _seams(ink: Array) -> tuple[Array, Array]:
 def _centred(mark: Mark, model: Model, style: Style, places: Array) -> Array:
     """How surely the network sees a character centred at each place, given as a share of the width.
 
-    One pass over the whole mark gives all its windows. A network that cannot slide has no say.
+    One pass over the whole mark gives all its windows.
+    A network that cannot slide gets the usual value.
     """
     record = model.record
     channels, height, width = picture_shape(record)
@@ -81,7 +83,7 @@ def _centred(mark: Mark, model: Model, style: Style, places: Array) -> Array:
     try:
         y = model.scan(in_units(drawing.as_sample(strip, channels, style)[None], record.scaling))[0]
     except NetworkError:
-        return np.zeros(len(places))
+        return np.full(len(places), 0.8)
     sure = inference.softmax(inference.loss_of(record).gain * y) * rejection.nearness(
         model.network, y
     )

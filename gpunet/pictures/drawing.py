@@ -7,7 +7,6 @@ from scipy import ndimage
 from gpunet.backend.base import Array
 from gpunet.pictures.preparation import Shape, Style, pen_width
 
-STRETCH = 1.5
 _FINE = 72  # the character's size while its strokes are given their width
 
 
@@ -16,7 +15,10 @@ def draw(ink: Array, shape: Shape, style: Style) -> Array:
     _, height, width = shape
     canvas = np.zeros((height, width), np.float32)
     if ink.any():
-        strokes = with_pen(_widened(ink), style.pen, max(ink.shape))
+        if 0.2 < ink.shape[1] / len(ink) < 0.8 and _has_upstroke(with_pen(ink, 0.07, len(ink))):
+            narrow = ink.shape[1] // 2, len(ink)
+            ink = np.asarray(Image.fromarray(ink).resize(narrow, Image.Resampling.BOX))
+        strokes = with_pen(ink, style.pen, max(ink.shape))
         scale = style.size * min(height / strokes.shape[0], width / strokes.shape[1])
         small = resized(strokes, scale, Image.Resampling.HAMMING)
         corner = np.array(canvas.shape) / 2 - ndimage.center_of_mass(small)
@@ -31,18 +33,34 @@ def as_sample(ink: Array, channels: int, style: Style) -> Array:
     return np.repeat(grey[None], channels, 0)
 
 
-def _widened(ink: Array) -> Array:
-    """Stretch a narrow character, whose loops the wider pen would fill. A lone stroke stays."""
-    rows, columns = np.nonzero(ink > 0.4)
-    if len(rows) < 8 or not np.ptp(rows):
-        return ink
-    # The spread around the character's own slant, over its spread from top to bottom.
-    (down, slant), (_, across) = np.cov(rows, columns)
-    blur = float(pen_width(ink > 0.4)) ** 2 / 12
-    breadth = np.sqrt(max(across - slant**2 / down - blur, 0) / down)
-    stretch = float(np.interp(breadth, (0.14, 0.25, 0.5), (1, STRETCH, 1)))
-    size = (max(min(round(ink.shape[1] * stretch), len(ink)), ink.shape[1]), len(ink))
-    return np.asarray(Image.fromarray(ink).resize(size, Image.Resampling.BILINEAR))
+def _has_upstroke(marked: Array) -> bool:
+    """Whether the strokes are only a stem, and a long, steep line up to its top.
+
+    That is how much of the world writes a 1. MNIST has next to none, so unless it is narrowed it
+    passes for a 7.
+    """
+    height = len(marked)
+    upper, lower = np.split(marked, [round(0.65 * height)])
+    pen, upper = float(pen_width(marked)), upper[:, upper.any(0)]
+    outline = upper.argmax(0) / height  # seen from above
+    peak = int(outline.argmin())
+    straight = np.linspace(outline[0], outline[peak], peak + 1)
+    return bool(
+        peak >= 4
+        and outline[0] > max(0.6 * peak / height, 0.17)
+        and abs(outline[: peak + 1] - straight).max() < 0.08
+        and np.mean(_crossings(upper) == 2) > 0.08
+        and np.mean(_crossings(upper.T[: peak * 3 // 4]) == 1) > 0.9
+        and upper[:, : peak * 3 // 4].sum(0).max() < 0.25 * height
+        and lower.sum(1).max(initial=0) < 2 * pen + 1
+        and marked.sum() / pen < 1.9 * height + pen
+        and ndimage.binary_fill_holes(marked).sum() < marked.sum() + pen**2 / 2
+    )
+
+
+def _crossings(marked: Array) -> Array:
+    """How many strokes each row crosses."""
+    return (np.diff(marked.astype(np.int8), prepend=0) > 0).sum(1)
 
 
 def with_pen(ink: Array, pen: float, size: int) -> Array:
@@ -55,7 +73,7 @@ def with_pen(ink: Array, pen: float, size: int) -> Array:
     else:
         level, fine = 0.45, resized(np.pad(ink, 1), scale, Image.Resampling.BICUBIC)
     strokes = np.pad(fine > level * min(1, fine.max() / level / 2), round(pen * _FINE) + 1)
-    width = float(pen_width(strokes))
+    width = float(pen_width(ndimage.uniform_filter(strokes.astype(np.float32), 2)))  # no stairs
     # Widening by 2r adds 2r to the character's size too: (width + 2r) / (size + 2r) = pen.
     radius = (pen * _FINE - width) / (2 - 2 * pen)
     if radius > 0.5:
@@ -63,7 +81,7 @@ def with_pen(ink: Array, pen: float, size: int) -> Array:
     elif radius < -1.5:
         depth = ndimage.distance_transform_edt(strokes)
         middle = ndimage.maximum_filter(depth, round(width) | 1)
-        strokes = depth > np.minimum(-radius - 1, 0.4 * middle)  # thin parts stay whole
+        strokes = depth > np.minimum(-radius, 0.5 * middle)  # thin parts stay whole
     return strokes[ndimage.find_objects(strokes.astype(np.uint8))[0]]
 
 

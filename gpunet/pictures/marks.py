@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from PIL import Image
@@ -46,6 +47,13 @@ class Mark:
     def size(self) -> int:
         return max(self.height, self.width)
 
+    @cached_property
+    def length(self) -> float:
+        """Of all its strokes, end to end."""
+        strokes = self.ink > 0.4
+        pen = float(pen_width(strokes))
+        return max(float(strokes.sum()) / pen - pen, 1)
+
     def gaps(self, other: "Mark") -> tuple[int, int]:
         """The room between the boxes, down and across. It is negative where they overlap."""
         down = max(self.top, other.top) - min(self.bottom, other.bottom)
@@ -83,6 +91,8 @@ def find(picture: Image.Image, pixels: int = 1_000_000) -> list[Mark]:
     ink = darkness / np.maximum(ndimage.maximum_filter(darkness, reach), 0.5 * level)
     marked = (ink > 0.4) & (darkness > 0.8 * noise)
     labels, count = ndimage.label(marked, _TOUCHING)
+    if count > 300 and marked.mean() > 0.3:  # noise or a pattern, and no writing
+        return []
     boxes = ndimage.find_objects(labels)
 
     # Marks are judged with their close neighbours: a broken stroke is many specks in a row.
@@ -101,7 +111,7 @@ def find(picture: Image.Image, pixels: int = 1_000_000) -> list[Mark]:
         box = boxes[number - 1]
         own = (labels[box] == number) | (labels[box] == 0) & (ink[box] <= 0.4)
         own &= ndimage.maximum_filter(labels[box] == number, 3)
-        stray = group_sizes[group_of[number]] < 2.5 * pen + 2
+        stray = bool(group_sizes[group_of[number]] < 2.5 * pen + 2)
         marks.append(Mark(ink[box] * own, box[0].start, box[1].start, stray, _at_edge(box, ink)))
     return _without_frame(marks, ink.shape)
 
@@ -115,32 +125,38 @@ def _main_stroke(darkness: Array, noise: float) -> tuple[float, float]:
         own = labels[box] == number
         level = float(np.quantile(darkness[box][own], 0.9))
         weight = _size(box) * level**2 * (0.3 if _at_edge(box, darkness) else 1)
-        framing = _on_rim(Mark(own, box[0].start, box[1].start), darkness.shape)
+        framing = _frames(Mark(own, box[0].start, box[1].start), darkness.shape)
         if weight > best and _size(box) >= 4 and not framing:
             best, found = weight, (level, float(pen_width(own & (darkness[box] > 0.5 * level))))
     return found
 
 
 def _without_frame(marks: list[Mark], shape: tuple[int, ...]) -> list[Mark]:
-    """Leave out a border and the table beside the page, but not a 1 at the end of a tight crop."""
-    on_rim = [_on_rim(mark, shape) for mark in marks]
-    inner = [mark.height for mark, rim in zip(marks, on_rim, strict=True) if not rim]
-    tallest = max(inner, default=0)
-    return [
-        mark
-        for mark, rim in zip(marks, on_rim, strict=True)
-        if not rim or (0.5 * tallest < mark.height and mark.size < 1.3 * tallest)
-    ]
+    """Leave out a border and the edges of the page, but not a 1 at the end of a tight crop."""
+    frame = {mark for mark in marks if _frames(mark, shape)}
+    hairs = {mark for mark in marks if mark.height > 1.5 * mark.width and _on_rim(mark, shape)}
+    inner = [mark for mark in marks if mark not in frame and mark not in hairs][:256]
+    if any(not mark.stray for mark in inner):
+        frame |= hairs
+
+    def in_line(mark: Mark, other: Mark) -> bool:
+        down, across = mark.gaps(other)
+        return -down > 0.6 * max(mark.size, other.height) and across < 1.5 * other.height
+
+    return [m for m in marks if m not in frame or any(in_line(m, other) for other in inner)]
+
+
+def _frames(mark: Mark, shape: tuple[int, ...]) -> bool:
+    touches = min(mark.top, mark.left, shape[0] - mark.bottom, shape[1] - mark.right) <= 1
+    return (touches or mark.size > 0.5 * min(shape)) and _on_rim(mark, shape)
 
 
 def _on_rim(mark: Mark, shape: tuple[int, ...]) -> bool:
-    """Whether nearly all of a mark lies in the outer twentieth of the picture."""
-    down, across = shape[0] // 20, shape[1] // 20
+    """Whether nearly all of a mark lies along the picture's edges."""
+    down, across = shape[0] // 16, shape[1] // 16
     rows = slice(max(down - mark.top, 0), max(shape[0] - down - mark.top, 0))
     columns = slice(max(across - mark.left, 0), max(shape[1] - across - mark.left, 0))
-    touches = min(mark.top, mark.left, shape[0] - mark.bottom, shape[1] - mark.right) <= 1
-    long = mark.size > 0.5 * min(shape)
-    return (touches or long) and bool(mark.ink[rows, columns].sum() < 0.15 * mark.ink.sum())
+    return bool(mark.ink[rows, columns].sum() < 0.15 * mark.ink.sum())
 
 
 def _at_edge(box: tuple[slice, slice], picture: Array) -> bool:

@@ -1,38 +1,57 @@
 """What a picture shows that its 28 x 28 sample hides: that it is not one character."""
 
+import numpy as np
+from scipy import ndimage
+
 from gpunet.ensemble import Ensemble
 from gpunet.model import Model
+from gpunet.pictures.alphabet import DIGIT_LENGTHS
 from gpunet.pictures.marks import Mark, join
-from gpunet.pictures.preparation import pen_width
 from gpunet.pictures.preparing import Sight
 from gpunet.pictures.reading import Reader
 
 BLANK, SEVERAL, SCRIBBLE = "blank", "several characters", "scribble"
+_MOST_LOOPS = (2, 1, 2, 2, 2, 1, 2, 1, 3, 2)  # of each digit, with one for a flourish
 
 
-def objection(sight: Sight, model: Model | Ensemble) -> str | None:
-    """Why a cleaned-up picture is not one of the model's classes, if that is plain to see."""
-    if not sight.marks or all(mark.stray for mark in (*sight.marks, *sight.others)):
-        return None if sight.marks and "." in (model.classes or ()) else BLANK
+def objection(sight: Sight, model: Model | Ensemble, label: object) -> str | None:
+    """Why a cleaned-up picture is not the `label` that it was taken for, if that is plain."""
+    if not sight.marks:
+        return BLANK
     names = [str(name) for name in model.classes or ()]
-    if not names or not all(len(name) == 1 and name.isascii() for name in names):
+    if not all(len(name) == 1 and name.isascii() for name in names):
         return None  # a drawing or a word may have any number of parts
-    whole = join(sight.marks)
+    whole, digits = join(sight.marks), "".join(names).isdigit()
+    if digits and all(mark.stray for mark in sight.marks):
+        return BLANK
     if any(_rivals(mark, whole) for mark in sight.others):
         return SEVERAL
-    tall = sum(mark.height > 0.4 * whole.height for mark in sight.marks)
-    if (tall > 1 or whole.width > 0.9 * whole.height) and len(Reader(model).line(sight.marks)) > 1:
-        return SEVERAL
-    return SCRIBBLE if _tangle(whole) > (5.2 if "".join(names).isdigit() else 8) else None
+    if digits and whole.width > 4 * whole.height and len(sight.marks) == 1:
+        return SCRIBBLE
+    tangled = _tangled(whole, int(str(label)) if digits else None)
+    tall = sum(mark.height > 0.6 * whole.height for mark in sight.marks)
+    if tangled and tall == 1 and whole.width < 1.3 * whole.height:
+        return SCRIBBLE
+    if tall > 1 or whole.width > 0.9 * whole.height:
+        heights = [character.mark.height for character in Reader(model).line(sight.marks)]
+        if sum(height > 0.55 * max(heights) for height in heights) > 1:
+            return SEVERAL
+    return SCRIBBLE if tangled else None
 
 
 def _rivals(mark: Mark, whole: Mark) -> bool:
     """Whether a mark is a character too, and not dirt or a neighbour that the edge cuts off."""
     least = 0.8 if mark.at_edge else 0.45
-    return mark.height > least * whole.height and mark.size > least * whole.size
+    return mark.height > least * whole.height and mark.size > least * min(
+        whole.size, whole.height * 2
+    )
 
 
-def _tangle(mark: Mark) -> float:
-    """The strokes' length in sizes of the character: 1 for a 1, and about 3.5 for an 8."""
-    strokes = mark.ink > 0.4
-    return float(strokes.sum() / pen_width(strokes) / mark.size)
+def _tangled(mark: Mark, digit: int | None) -> bool:
+    """Whether the strokes are longer, or close more loops, than those of the digit or of an @."""
+    gaps = np.bincount(ndimage.label(np.pad(mark.ink, 1) <= 0.4)[0].ravel())[2:]
+    loops = int((gaps > (mark.size / 16) ** 2).sum())
+    if digit is None:
+        return loops > 3 or mark.length > 7 * mark.size
+    longest = 1.15 * DIGIT_LENGTHS[digit] + 0.75
+    return loops > _MOST_LOOPS[digit] or mark.length > longest * mark.size

@@ -9,7 +9,7 @@ from scipy import ndimage
 from gpunet.backend.base import Array
 
 _THUMBNAIL = 192
-_WINDOWS = (1 / 48, 1 / 20, 1 / 8, 1 / 3)  # shares of the picture's longer side
+_WINDOWS = (1 / 48, 1 / 20, 1 / 9, 1 / 4)  # shares of the picture's longer side
 _FAINTEST = 0.03
 
 
@@ -31,6 +31,8 @@ def darkness(picture: Image.Image, pixels: int) -> tuple[Array, float]:
     lack = (paper - grey) / np.maximum(paper, max(0.5 * float(paper.max()), 32))
     step = 1 + max(lack.shape) // 256
     low, usual = np.quantile(lack[::step, ::step], (0.1, 0.35))
+    if usual > 0.3:  # the crop is so tight that it is mostly ink
+        low = usual = 0
     return np.maximum(lack - usual, 0), max(5 * float(usual - low), _FAINTEST)
 
 
@@ -55,6 +57,8 @@ def _survey(picture: Image.Image) -> tuple[str, bool, float]:
 def _edges(grey: Array, share: float) -> Array:
     """For each band: how much sharp outline belongs to dark things narrower than the window."""
     window = _odd(max(grey.shape[1:]) * share, least=3)
+    if window > 15:  # a dark page with thin light strokes on it is wide, not many narrow strips
+        grey = ndimage.grey_opening(grey, (1, window // 6 | 1, window // 6 | 1))
     # The margin makes a dark table at the picture's edge wide. The second filter is the larger,
     # so that the corners of wide things, and the paper between two strokes, do not count.
     edged = np.pad(grey, ((0, 0), (window, window), (window, window)), "edge")

@@ -1,5 +1,6 @@
 """A model's answers for picture files, folders of them, and tables."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -8,7 +9,6 @@ from typing import Any
 
 from gpunet import data
 from gpunet.backend.base import Array
-from gpunet.backend.geometry import volume
 from gpunet.data.folders import NOT_DATA
 from gpunet.data.labels import natural_key
 from gpunet.ensemble import Ensemble
@@ -80,12 +80,12 @@ def predict(
         if sight.marks is not None and model.classes is not None and reject_below:
             from gpunet.pictures.objections import objection  # imports SciPy
 
-            if reason := objection(sight, model):
+            if reason := objection(sight, model, answer.label):
                 answer = replace(answer, confidence=0.0, rejected=True, reason=reason)
         return replace(answer, seen=sight.sample)
 
     def of_table(path: Path) -> list[Answer]:
-        features = volume(record.scaling.shape if record.scaling else record.network.input_shape)
+        features = math.prod(record.scaling.shape if record.scaling else record.network.input_shape)
         rows = data.load_rows(path, features=features, label=label, columns=record.columns)
         return [replace(answer, row=row) for row, answer in enumerate(answers(path, rows), 1)]
 
@@ -107,7 +107,7 @@ def first(model: Model | Ensemble) -> Model:
 
 
 def files_in(paths: Paths) -> Iterator[tuple[Path, bool]]:
-    """Each file, and whether it was named itself. A folder stands for the visible files below it."""
+    """Each file, and whether it was named itself. A folder stands for its visible files."""
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         inner = (file for file in path.rglob("*") if _visible(file, path)) if path.is_dir() else ()
         found = sorted(inner, key=lambda file: [natural_key(part) for part in file.parts])

@@ -79,7 +79,8 @@ def decide(samples: Array, scaling: Scaling, wanted: str = "auto") -> str:
     if not dark and _framed_as_mnist(ink).mean() >= 0.98:
         return "strokes"
     size = np.median((spans.T / ink.shape[1:]).max(1))
-    pen = np.median(pen_width(ink) / spans.max(0))
+    sharp = np.sqrt(np.maximum(pen_width(ink) ** 2 - 0.6, 0.25))  # without the pixels' own blur
+    pen = np.median(sharp / spans.max(0))
     return str(Style(dark, max(float(size), 0.1), min(float(pen), 0.4)))
 
 

@@ -5,6 +5,7 @@ character. The reading is the cheapest way through the line: a character costs m
 its confidence, and more if its size and place do not suit it.
 """
 
+import math
 from collections.abc import Sequence
 from os import PathLike
 from typing import Any, NamedTuple
@@ -13,9 +14,10 @@ import numpy as np
 
 from gpunet.backend.base import Array
 from gpunet.ensemble import Ensemble
-from gpunet.errors import SettingError
+from gpunet.errors import LimitError, SettingError
 from gpunet.model import Model
 from gpunet.pictures import cutting, drawing, lines, marks
+from gpunet.pictures.alphabet import Alphabet
 from gpunet.pictures.files import open_picture
 from gpunet.pictures.marks import Mark, join
 from gpunet.pictures.predicting import first
@@ -25,8 +27,7 @@ from gpunet.settings import number
 
 UNREADABLE = "?"
 _PIXELS = 3_200_000
-_MOST_SLICES = 9  # in one character
-WIDE, WIDEK, GAP, FLOOR = 0.9, 0.25, 12, 1e-4
+_MOST_SLICES = 10  # in one character
 
 
 class Character(NamedTuple):
@@ -55,14 +56,19 @@ def read(
     reject_below = number("reject_below", reject_below, 0, 1)
     reader = Reader(model)
     found = marks.find(open_picture(path, side=1024), _PIXELS)
+    if len(found) >= marks.MAX_MARKS:
+        raise LimitError(
+            f"{path} reaches the limit of {marks.MAX_MARKS:,} marks. Crop it to the writing."
+        )
     texts = (_spelt(reader.line(line), reject_below) for line in lines.split(found))
     return "\n".join(text for text in texts if text)
 
 
 class Reader:
+    """Turns a line's marks into characters."""
+
     def __init__(self, model: Model | Ensemble) -> None:
-        self._judge = model.judge
-        self._model = first(model)
+        self._judge, self._model = model.judge, first(model)
         self._shape = picture_shape(self._model.record)
         style = style_of(self._model.record.preparation)
         if style is None or model.classes is None:
@@ -71,69 +77,63 @@ class Reader:
                 "Use predict, or train with --prepare strokes."
             )
         self._style, self._classes = style, model.classes
-        names = [str(name) for name in self._classes]
-        self._extents = np.array([lines.EXTENTS.get(name, (1, 0)) for name in names], float)
-        self._blank = np.array([not name.strip() for name in names])
-        self._placed = any(name in lines.EXTENTS for name in names)
-        self._punctuated = bool((self._extents[:, 0] - self._extents[:, 1]).min() < 0.5)
-        self._widest = np.array([1.5 if name in "mwMW%@" else WIDE for name in names])
+        self._alphabet = Alphabet([str(name) for name in self._classes])
 
     def line(self, line: Sequence[Mark]) -> list[Character]:
-        """The characters that a line's marks make, from left to right."""
-        line = [mark for mark in line if self._punctuated or not mark.stray]
+        """From left to right."""
+        line = line if self._alphabet.punctuated else _without_dirt(line)
         if not line:
             return []
         line = _stacked(line, lines.usual_height(line))
         height = lines.usual_height(line)
+        if (whole := join(line[:12])).width < 1.3 * whole.height:  # perhaps one, in pieces
+            height = max(height, 0.9 * whole.height)
         slices = self._slices(line, height)
         runs = _runs(slices, height)
-        confidence = self._confidence([run.mark for run in runs])
-        doubt = -np.log(confidence + FLOOR) + 100 * self._blank
+        confidence, doubt = self._scores([run.mark for run in runs])
         omissions = [self._omission(mark, price, height) for mark, price in slices]
+        # A run pays by its breadth, or one bad character would be cheaper than two fair ones.
+        breadths = np.array([[max(run.mark.width / height / 0.7, 0.6)] for run in runs])
         readings = []
-        for misfit in self._misfits([run.mark for run in runs], line, height):
-            costs = doubt + misfit
+        for misfit in self._alphabet.misfits([run.mark for run in runs], line, height):
+            costs = (doubt + misfit) * breadths
             readings.append((*_cheapest(runs, costs.min(1), omissions), costs.argmin(1)))
         _, chosen, winners = min(readings, key=lambda reading: reading[0])
         # Look-alikes such as o and O share their confidence, and the line has told them apart.
-        sure = confidence.sum(1) if self._placed else confidence.max(1)
+        sure = confidence.sum(1) if self._alphabet.placed else confidence[range(len(runs)), winners]
         return [Character(self._classes[winners[i]], float(sure[i]), runs[i].mark) for i in chosen]
 
     def _slices(self, line: Sequence[Mark], height: float) -> list[tuple[Mark, float]]:
         slices = []
-        for mark, sure in zip(line, self._confidence(line).max(1), strict=True):
-            broad = mark.width > (0.5 if sure < 0.95 else 0.9) * height
-            cuttable = broad and mark.height > 0.5 * height and mark.width < 40 * height
+        for mark, sure in zip(line, self._scores(line)[0].max(1), strict=True):
+            broad = (0.5 if sure < 0.95 else 0.8) * height < mark.width < 40 * height
+            cuttable = broad and mark.height > 0.5 * height
             slices += cutting.cut(mark, self._model, self._style) if cuttable else [(mark, 0.0)]
         return slices
 
-    def _confidence(self, found: Sequence[Mark]) -> Array:
-        """(marks, classes)"""
-        samples = np.stack([drawing.draw(mark.ink, self._shape, self._style) for mark in found])
-        verdicts = self._judge(in_units(samples, self._model.record.scaling), None)
-        return np.concatenate([confidence for _, confidence in verdicts])
-
-    def _misfits(self, found: Sequence[Mark], line: Sequence[Mark], height: float) -> list[Array]:
-        """(marks, classes) for each way to take the line: how badly size and place suit a class."""
-        heights, widths = np.array([mark.ink.shape for mark in found]).T[..., None]
-
-        def too_wide(unit: float) -> Array:
-            return np.square(
-                np.maximum(widths / np.maximum(heights, unit) - self._widest, 0) / WIDEK
-            )
-
-        if not self._placed:  # digits and capitals only have to be about as tall as the rest
-            return [too_wide(height) + np.square(np.maximum(0.75 - heights / height, 0) / 0.12)]
-        return [
-            too_wide(guide.unit)
-            + 4 * np.log1p(np.square((guide.extents(found)[:, None] - self._extents) / 0.15).sum(2))
-            for guide in lines.guides(line)
-        ]
+    def _scores(self, found: Sequence[Mark]) -> tuple[Array, Array]:
+        """The confidence in each class and what it costs, as (marks, classes)."""
+        drawn = np.stack([drawing.draw(mark.ink, self._shape, self._style) for mark in found])
+        samples, network = in_units(drawn, self._model.record.scaling), self._model.network
+        probabilities, confidence = np.concatenate(list(self._judge(samples, None)), axis=1)
+        doubt = -np.log(probabilities + 1e-4) - np.log(confidence.sum(1, keepdims=True) + 0.01)
+        if network.gives_distances:  # half a digit may win clearly, yet lie far from any centre
+            nearest = self._model.outputs(samples).min(1, keepdims=True)
+            doubt += 20 * nearest / math.prod(network.stages[-1].input)
+        return confidence, doubt
 
     def _omission(self, mark: Mark, price: float, height: float) -> float:
         """The cost of leaving a slice out, as dirt."""
-        least = 6.0 if self._punctuated else 3 * min(mark.size / height, 1)
-        return least + 20 * (mark.height / height) ** 2 + 3 * price
+        least = 8.0 if self._alphabet.punctuated else 3 * min(mark.size / height, 1)
+        return least + 25 * (mark.height / height) ** 2 + (6 if price else 0)
+
+
+def _without_dirt(line: Sequence[Mark]) -> list[Mark]:
+    """Leave out the dots and crumbs that are no part of a stroke."""
+    height = lines.usual_height(line)
+    boxes = lines.boxes_of([mark for mark in line if mark.size >= 0.15 * height])
+    near = (np.maximum(*lines.gaps_to(mark, boxes)).min() <= 0.03 * height for mark in line)
+    return [mark for mark, close in zip(line, near, strict=True) if close and not mark.stray]
 
 
 def _stacked(line: Sequence[Mark], height: float) -> list[Mark]:
@@ -158,7 +158,7 @@ def _runs(slices: Sequence[tuple[Mark, float]], height: float) -> list[_Run]:
             gap = max(mark.gaps(more)[1], 0) / height
             if not cut and min(mark.height, more.height) > 0.6 * height:
                 price += 1.5  # two tall marks that do not touch are seldom one character
-            mark, price = join([mark, more]), price + GAP * gap
+            mark, price = join([mark, more]), price + 12 * gap
             if gap > 0.3 or mark.width > 1.8 * height:
                 break
             runs.append(_Run(start, stop, mark, price))

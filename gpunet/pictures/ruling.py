@@ -36,7 +36,7 @@ def _erase_level(darkness: Array, noise: float, upright: bool, squared: bool) ->
     if upright:
         ruled = (squared and len(spans) >= 2) or (faint and through)
     else:
-        ruled = (len(spans) >= 3 and thickness < len(darkness) / 60) or (
+        ruled = (len(spans) >= 3 and thickness < len(darkness) / 30) or (
             through and (faint or clear)
         )
     return (rest, True) if ruled else (darkness, False)

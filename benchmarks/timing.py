@@ -148,6 +148,8 @@ def _launch(host: Host, device: str) -> ProcessPoolExecutor:
         "JAX_COMPILATION_CACHE_DIR": str(folder / "jax"),
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
+    if device == "cpu":  # a pool of compilers would still be starting during the first turns
+        wanted["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     if host.one_thread:
         wanted["PJRT_NPROC"] = "1"
     if host.library != "gpunet":

@@ -29,7 +29,8 @@ ACTIVATIONS = {
 def start(device: str, one_thread: bool, tf32: bool) -> str:
     jax.config.update("jax_platforms", "cpu" if device == "cpu" else "cuda")
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    jax.config.update("jax_cpu_enable_async_dispatch", not one_thread)
+    # Handing each call to another thread costs more than it hides.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     if device == "gpu":
         jax.config.update("jax_default_matmul_precision", "tensorfloat32" if tf32 else "highest")
     return f"{jax.__version__} on {jax.devices()[0].device_kind}"

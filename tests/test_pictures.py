@@ -138,11 +138,13 @@ def test_a_photo_is_drawn_like_the_models_own_training_pictures(convert, shape, 
     model = fitted(convert(train.inputs[chosen]), train.labels[chosen], epochs=8)
     model.save(tmp_path / "m")
     record = gpunet.load(tmp_path / "m").record
-    for label, digit in enumerate(digits(0, 1, 2)):
-        pages.KINDS["pen on paper"](digit).save(tmp_path / "a.bmp")
-        sample = pictures.prepare(tmp_path / "a.bmp", record)
-        assert (sample.shape, sample[0, 0, 0]) == (shape, ground)
-        assert model.predict(sample[None]) == label
+    test, samples = pages.sample().test, []
+    for digit in test.inputs[test.labels < 3][:12]:
+        pages.photo(np.pad(pages.stroke(digit, 50), 12)).save(tmp_path / "a.bmp")
+        samples.append(pictures.prepare(tmp_path / "a.bmp", record))
+        assert samples[-1].shape == shape
+        assert np.sort(abs(samples[-1].ravel() - float(ground)))[samples[-1].size // 4] == 0
+    assert (model.predict(np.stack(samples)) == test.labels[test.labels < 3][:12]).sum() >= 10
 
 
 def test_an_unnamed_folder_is_judged_by_its_pictures(tmp_path):

@@ -74,17 +74,18 @@ def test_a_rejected_character_is_a_question_mark(read):
 
 
 def test_size_and_place_tell_case_and_punctuation(read):
-    font, classes = ImageFont.load_default(56), list("CHOScdios,'.-_:")
+    classes = list("CHOScdios,'.-_:")
 
-    def page(text):
+    def page(text, size=56):
         picture = Image.new("L", (640, 110))
-        ImageDraw.Draw(picture).text((20, 15), text, 255, font)
+        ImageDraw.Draw(picture).text((20, 15), text, 255, ImageFont.load_default(size))
         return picture
 
-    inks = (np.float32(page(name).crop(page(name).getbbox())) / 255 for name in classes)
+    glyphs = (page(name, size) for size in (30, 40, 50, 60, 70) for name in classes)
+    inks = (np.float32(glyph.crop(glyph.getbbox())) / 255 for glyph in glyphs)
     samples = np.stack([drawing.draw(ink, (1, 28, 28), preparation.MNIST) for ink in inks])
     model = gpunet.Model(gpunet.networks.lenet5(outputs=classes), classes=classes)
-    model.fit(np.tile(samples, (20, 1, 1, 1)), classes * 20, epochs=20)
+    model.fit(np.tile(samples, (4, 1, 1, 1)), classes * 20, epochs=20)
     text = "Hi, Sod's Co-Oc: d_dos."
     assert read(page(text), model) == text
 

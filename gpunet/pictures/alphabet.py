@@ -39,6 +39,9 @@ EXTENTS = {
 }
 """(top, bottom) above the baseline, in heights of a capital. Other characters span (1, 0)."""
 
+WIDEST = dict.fromkeys("mwMW%@", 1.5) | dict.fromkeys(".,:;'!|", 0.3)
+"""How wide a character gets, in the same unit. Others reach 0.95."""
+
 
 class Guide(NamedTuple):
     """A line's baseline, y = base + slope * x, and the height of its capitals."""
@@ -73,7 +76,7 @@ class Alphabet:
 
     def __init__(self, names: Sequence[str]) -> None:
         self._extents = np.array([EXTENTS.get(name, (1, 0)) for name in names], float)
-        self._widest = np.array([1.5 if name in "mwMW%@" else 0.95 for name in names])
+        self._widest = np.array([WIDEST.get(name, 0.95) for name in names])
         self._blank = np.array([not name.strip() for name in names])
         self.placed = any(name in EXTENTS for name in names)
         self.punctuated = bool((self._extents[:, 0] - self._extents[:, 1]).min() < 0.5)

@@ -20,10 +20,10 @@ def draw(ink: Array, shape: Shape, style: Style) -> Array:
             ink = np.asarray(Image.fromarray(ink).resize(narrow, Image.Resampling.BOX))
         strokes = with_pen(ink, style.pen, max(ink.shape))
         scale = style.size * min(height / strokes.shape[0], width / strokes.shape[1])
-        small = resized(strokes, scale, Image.Resampling.HAMMING)
+        small = resized(strokes, scale, Image.Resampling.BOX)
         corner = np.array(canvas.shape) / 2 - ndimage.center_of_mass(small)
         top, left = np.rint(corner).astype(int).clip(0, np.subtract(canvas.shape, small.shape))
-        canvas[top : top + small.shape[0], left : left + small.shape[1]] = small / small.max()
+        canvas[top : top + small.shape[0], left : left + small.shape[1]] = small
     return as_sample(canvas, shape[0], style)
 
 

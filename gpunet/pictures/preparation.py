@@ -71,15 +71,15 @@ def decide(samples: Array, scaling: Scaling, wanted: str = "auto") -> str:
     ink = ink[ink.max((1, 2)) > 0.3]
     if not plain_ground or not len(ink):
         return "plain" if wanted == "auto" else str(Style(dark))
+    if not dark and _framed_as_mnist(ink).mean() >= 0.98:
+        return "strokes"
     spans = _spans(ink > 0.3)
     # The faintest level shows a textured object as solid. It also blurs a stroke by a pixel.
     thin = np.quantile((pen_width(ink > 0.1) - 1) / spans.max(0), 0.75) < 0.175
     if wanted == "auto" and not thin:
         return "plain"
-    if not dark and _framed_as_mnist(ink).mean() >= 0.98:
-        return "strokes"
     size = np.median((spans.T / ink.shape[1:]).max(1))
-    sharp = np.sqrt(np.maximum(pen_width(ink) ** 2 - 0.6, 0.25))  # without the pixels' own blur
+    sharp = np.sqrt(np.maximum(pen_width(ink) ** 2 - 0.6, 1))  # without the pixels' own blur
     pen = np.median(sharp / spans.max(0))
     return str(Style(dark, max(float(size), 0.1), min(float(pen), 0.4)))
 

@@ -124,7 +124,8 @@ class Reader:
 
     def _omission(self, mark: Mark, price: float, height: float) -> float:
         """The cost of leaving a slice out, as dirt."""
-        least = 8.0 if self._alphabet.punctuated else 3 * min(mark.size / height, 1)
+        share = min(mark.size / height, 1)
+        least = 8 + 8 * share if self._alphabet.punctuated else 3 * share
         return least + 25 * (mark.height / height) ** 2 + (6 if price else 0)
 
 

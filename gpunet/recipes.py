@@ -78,10 +78,12 @@ def best(problem: Problem) -> Recipe:
     quick = fast(problem)
     return replace(
         quick,
-        epochs=10 * quick.epochs,
+        epochs=15 * quick.epochs,
         batch_size=2 * quick.batch_size,
+        optimizer=Adam(decay=0.01),
+        loss=Map(scale=0.1, j=2.0) if problem.network.gives_distances else quick.loss,
         distort=0.9 if problem.pictures and problem.classes else 0.0,
-        distortion=Distortion(rotate=0.15, elastic=0.07),
+        distortion=Distortion(rotate=0.1, elastic=0.06),
     )
 
 
@@ -91,9 +93,11 @@ def paper(problem: Problem) -> Recipe:
     return Recipe(
         epochs=20,
         batch_size=1,
-        lr=5e-4 * 0.2,
+        lr=0.5 * 5e-4,
         optimizer=LevenbergMarquardt(),
-        loss=Map(scale=0.5) if network.gives_distances else usual_loss(network, problem.classes),
+        loss=Map(scale=0.5, j=4.0)
+        if network.gives_distances
+        else usual_loss(network, problem.classes),
         schedule="paper",
         reshuffle=False,
     )

@@ -59,7 +59,7 @@ def entrants(case: Case, results: Row) -> Iterator[Entrant]:
 
 
 def _best_batches(case: Case, name: str, results: Row) -> list[int]:
-    """The batch at which this peer was fastest so far and, on a GPU, the whole set too."""
+    """The batch at which this peer was fastest so far, 128 if untried, and on a GPU the set."""
     speeds = {
         row["batch"]: statistics.median(row["rates"])
         for each in results["cases"].values()
@@ -68,7 +68,8 @@ def _best_batches(case: Case, name: str, results: Row) -> list[int]:
         if row
     }
     best = max(speeds, key=speeds.__getitem__, default=128)
-    return [best] if case.device == "cpu" else [best, len(case.data()[0])]
+    batches = {best} if 128 in speeds else {best, 128}
+    return sorted(batches if case.device == "cpu" else {*batches, len(case.data()[0])})
 
 
 def _words(name: str, choices: tuple[str, ...]) -> click.Option:
@@ -114,7 +115,7 @@ def main(
     ]
     stem = (out or Path(__file__).parent / "results") / device
     results, began = report.read(stem), time.perf_counter()
-    with closing(Arena(device, *((3, 0.05) if quick else (5, 0.15)))) as arena:
+    with closing(Arena(device, *((3, 0.05) if quick else (5, 0.12)))) as arena:
         if cases:
             results["machine"] = _machine(arena)
         for case in cases:

@@ -31,6 +31,8 @@ class Contestant(ABC):
     """One way to run one case. A step is a training step or an inference call."""
 
     note = ""
+    turns = 1.0
+    """The length of its turn, in ordinary turns."""
 
     @abstractmethod
     def trial(self) -> Trial:

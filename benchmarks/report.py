@@ -197,6 +197,8 @@ def _chart(file: Path, results: Row) -> None:
         if (entries := list(filter(ratio, _entries(results, task))))
     }
     ratios = [ratio(entry) for entries in panels.values() for entry in entries]
+    low, high = min(0.9, *ratios), max(2, *ratios)
+    margin = (high / low) ** 0.12
     height = 1.6 + 0.25 * max(map(len, panels.values()))
     figure = Figure((5.5 * len(panels), height), layout="constrained")
     plots = figure.subplots(1, len(panels), squeeze=False)[0]
@@ -209,7 +211,7 @@ def _chart(file: Path, results: Row) -> None:
         plot.bar_label(bars, [f"{value:.2f}" for value in values], padding=3, fontsize=8)
         plot.set_yticks(places, list(map(_label, entries)), fontsize=8)
         plot.set(title=title, xscale="log", ylim=(places[-1] + 1, -1))
-        plot.set(xlim=(min(1, *ratios) / 1.5, max(1, *ratios) * 1.5))
+        plot.set(xlim=(low / margin, high * margin))
         plot.set_xlabel("slower  <  gpunet's speed / the fastest peer's  >  faster")
         plot.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
         plot.xaxis.set_major_formatter("{x:g}x")

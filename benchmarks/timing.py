@@ -216,6 +216,7 @@ def _check(entrant: Entrant, reference: Trial) -> dict[str, float]:
 def _turn(entrant: Entrant, seconds: float) -> tuple[float, str]:
     """Samples/s over about `seconds`. Runs that come out much shorter only warm up and gauge."""
     contestant = _built[entrant][0]
+    seconds *= contestant.turns
     gc.disable()
     while True:
         known = entrant in _step_seconds

@@ -11,6 +11,9 @@ from threadpoolctl import threadpool_info
 
 from gpunet.backend.base import Array, to_host
 
+FEWEST_SAMPLES = 256
+"""A shorter `fit` would time its set-up, not its steps."""
+
 
 def start(device: str, one_thread: bool, tf32: bool) -> str:
     blas = [
@@ -57,6 +60,8 @@ class Training(Contestant):
     out what `fit` does once to check its arguments and to finish the model; the note gives that.
     """
 
+    turns = 2.5  # each turn plans its memory anew, which the peers did before the clock started
+
     def __init__(self, case: Case, device: str, distort: float = 0.0) -> None:
         self.model, self.recipe, self.distort = case.model(device), case.recipe, distort
         images, self.labels = case.data()
@@ -72,6 +77,7 @@ class Training(Contestant):
         return Trial(np.array([epoch["loss"] for epoch in history]), before, self.model.parameters)
 
     def possible(self, steps: int) -> int:
+        steps = max(steps, FEWEST_SAMPLES // self.recipe.batch_size)
         return steps if steps < self.per_epoch else round(steps / self.per_epoch) * self.per_epoch
 
     def run(self, steps: int) -> None:

@@ -17,7 +17,6 @@ from real_pictures import edits
 import gpunet
 from gpunet import codes, networks, pictures
 from gpunet.layers import Dense, Rbf
-from gpunet.losses import Map
 from gpunet.pictures.drawing import draw
 from gpunet.pictures.preparation import MNIST
 
@@ -29,8 +28,6 @@ LINES = (
     "Zoo visitors owe $42.50 (or 38 Swiss coins), so pay up!",
     'if x_2 >= y[7]: print("OK; it\'s 100%")',
 )
-LOSSES = {"one-of-N centres": Map(scale=2.0)}
-"""These centres lie 8 apart, not about 168, so their distances need 20 times the usual scale."""
 
 LOOK_ALIKES = ("0Oo", "1Il|", "Cc", "Ss", "Vv", "Ww", "Xx", "Zz", "Pp", "Uu", ",'", "-_")
 """Without their size and their place in a line, these are the same shapes in many fonts."""
@@ -103,7 +100,7 @@ def main(fonts: Path, epochs: int, seeds: int, out: Path | None) -> None:
         scores = []
         for seed in range(seeds):
             model = gpunet.Model(network, seed=seed, classes=CLASSES)
-            model.fit(*train, epochs=epochs, loss=LOSSES.get(name))
+            model.fit(*train, epochs=epochs)
             labels, _, rejected = model.classify(test)
             scores.append([labels != truth, shapes(labels) != shapes(truth), rejected])
             readers.append(model)

@@ -4,7 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpunet import codes, data, errors, layers, losses, networks, ops, optimizers, plots
+    from gpunet import (
+        codes,
+        data,
+        errors,
+        layers,
+        losses,
+        networks,
+        ops,
+        optimizers,
+        pictures,
+        plots,
+    )
     from gpunet.distortion import Distortion
     from gpunet.ensemble import Ensemble
     from gpunet.gradient_check import check_gradients
@@ -31,6 +42,7 @@ __all__ = [
     "networks",
     "ops",
     "optimizers",
+    "pictures",
     "plots",
     "sweep",
 ]

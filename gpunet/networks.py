@@ -40,19 +40,24 @@ def lenet5(
 
     Classes that are single printable characters get their bitmaps as centres, and any others an
     error-correcting code, unless `code` says otherwise.
+
+    The initial weights are ours. Small ones at the top leave the layers below a low curvature, so
+    that the paper's recipe gives them long steps.
     """
     characters = _characters(outputs)
     code = code or ("bitmap" if characters else "error-correcting")
     tanh = "scaled_tanh"
     front = [
-        Conv(6, 5, activation=tanh, name="C1"),
+        Conv(6, 5, gain=1.4, activation=tanh, name="C1"),
         Subsample(2, activation=tanh, name="S2"),
-        Conv(16, 5, table=C3_TABLE, activation=tanh, name="C3"),
+        Conv(16, 5, table=C3_TABLE, gain=1.4, activation=tanh, name="C3"),
         Subsample(2, activation=tanh, name="S4"),
     ]
     back = [
-        Conv(120, Network(input_shape, front).output_shape[1:], activation=tanh, name="C5"),
-        Dense(84, activation=tanh, name="F6"),
+        Conv(
+            120, Network(input_shape, front).output_shape[1:], gain=0.6, activation=tanh, name="C5"
+        ),
+        Dense(84, gain=0.3, activation=tanh, name="F6"),
         Rbf(_count(outputs), code, characters, train_centres, name="OUTPUT"),
     ]
     return Network(input_shape, front + back)
@@ -135,8 +140,8 @@ def named(name: str, sample_shape: Shape = MNIST_SHAPE, outputs: Classes = 10) -
 
 def suited(sample_shape: Shape, regression: bool = False) -> str:
     """The name of a network that suits such data."""
-    if len(sample_shape) == 3 and min(sample_shape[1:]) >= 16:
-        return "lenet5-modern" if regression else "lenet5"
+    if len(sample_shape) == 3 and min(sample_shape[1:]) >= 8:
+        return "lenet5-modern" if regression or min(sample_shape[1:]) < 16 else "lenet5"
     return "mlp-300" if math.prod(sample_shape) >= 32 else "mlp-64"
 
 

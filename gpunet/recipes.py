@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from gpunet.distortion import Distortion
 from gpunet.errors import SettingError
+from gpunet.layers import Rbf
 from gpunet.layers.activations import ACTIVATIONS
 from gpunet.losses import LOSSES, CrossEntropy, Distance, Loss, Map, SquaredError
 from gpunet.network import Network
@@ -64,12 +65,13 @@ def fast(problem: Problem) -> Recipe:
     """Adam for one cycle. Larger data sets get more steps, but fewer epochs."""
     convolutional = len(problem.network.input_shape) > 1
     return Recipe(
-        epochs=min(max(round(3000 / math.sqrt(problem.samples)), 3), 200),
+        epochs=min(max(round(4000 / math.sqrt(problem.samples)), 3), 200),
         batch_size=min(64, max(8, problem.samples // 16)),
         lr=0.007 if problem.network.gives_distances else 0.004 if convolutional else 0.002,
         optimizer=Adam(decay=0.02),
         loss=usual_loss(problem.network, problem.classes),
-        distort=0.6 if problem.warps_help else 0.0,
+        distort=0.8 if problem.warps_help else 0.0,
+        distortion=Distortion(shift=0.05, rotate=0.1),
     )
 
 
@@ -78,10 +80,9 @@ def best(problem: Problem) -> Recipe:
     quick = fast(problem)
     return replace(
         quick,
-        epochs=15 * quick.epochs,
+        epochs=11 * quick.epochs,
         batch_size=2 * quick.batch_size,
         optimizer=Adam(decay=0.01),
-        loss=Map(scale=0.1, j=2.0) if problem.network.gives_distances else quick.loss,
         distort=0.9 if problem.pictures and problem.classes else 0.0,
         distortion=Distortion(rotate=0.1, elastic=0.06),
     )
@@ -93,7 +94,7 @@ def paper(problem: Problem) -> Recipe:
     return Recipe(
         epochs=20,
         batch_size=1,
-        lr=0.5 * 5e-4,
+        lr=0.4 * 5e-4,
         optimizer=LevenbergMarquardt(),
         loss=Map(scale=0.5, j=4.0)
         if network.gives_distances
@@ -154,8 +155,9 @@ def resolve(recipe: str | Recipe, problem: Problem, settings: Mapping[str, Any])
 
 
 def usual_loss(network: Network, classes: bool) -> Loss:
-    if network.gives_distances:
-        return Map(scale=0.1)
+    if isinstance(last := network.layers[-1], Rbf):
+        # One-of-N words differ in two places, and those of the other codes in some forty.
+        return Map(scale=2.0 if last.code == "one-of-n" else 0.1, j=2.0)
     if classes and not network.layers[-1].activation:
         return CrossEntropy()
     return named_loss("squared-error", network, classes)

@@ -63,7 +63,7 @@ def in_blocks(a: Array, b: Array, out: Array) -> tuple[Array, Array, Array]:
     """
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     transposed = b.strides[-1] != b.itemsize
-    thin = out.ndim > 2 or (columns <= 32 and not transposed)
+    thin = out.ndim > 2 or (columns <= 128 and not transposed)
     if not thin or not _has_small_kernels():
         return a, b, out
     room = min(_SMALL_PRODUCT // depth, _SMALL_RESULT if transposed else _SMALL_PRODUCT)

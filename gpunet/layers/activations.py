@@ -10,7 +10,7 @@ from gpunet.backend.base import Array, Plan
 class Activation(ABC):
     targets: tuple[float, float] = (0.0, 1.0)
     """What an output unit is trained towards for "no" and for "yes"."""
-    gain: float = 1.0
+    variance: float = 1.0
     """The variance of the initial weights that feed it, times their fan-in."""
 
     @abstractmethod
@@ -56,7 +56,7 @@ class Sigmoid(Activation):
 class Relu(Activation):
     """f(a) = max(a, 0)."""
 
-    gain = 2.0
+    variance = 2.0
 
     def plan_forward(self, plan: Plan, a: Array) -> None:
         # NumPy vectorises maximum and minimum against a row, but not against one number.

@@ -77,8 +77,8 @@ class Layer(ABC):
 
     def _uniform(self, random: np.random.Generator, shape: Shape, fan_in: Any) -> Array:
         """Weights that keep the variance of the signal from layer to layer."""
-        gain = ACTIVATIONS[self.activation].gain if self.activation else 1.0
-        return random.uniform(-1, 1, shape) * np.sqrt(3 * gain / fan_in)
+        variance = ACTIVATIONS[self.activation].variance if self.activation else 1.0
+        return random.uniform(-1, 1, shape) * np.sqrt(3 * variance / fan_in)
 
     def _whole(self, setting: str, least: int = 1, per_axis: bool = False) -> None:
         """Check a setting that is a whole number, and store it in plain Python types."""

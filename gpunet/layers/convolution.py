@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import index
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from gpunet.backend.geometry import Geometry, Shape, Table, volume
 from gpunet.errors import NetworkError
 from gpunet.layers.base import Layer, Site, like, per_axis
 from gpunet.layers.dense import Dense
+from gpunet.settings import LARGE, bound
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,13 @@ class Windowed(Layer):
     stride: int | tuple[int, ...] = 1
     padding: int | tuple[int, ...] | Literal["same"] = 0
     table: Sequence[Sequence[int]] | None = None
+    gain: float = field(default=1.0, kw_only=True)
+    """A factor on the initial weights."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._whole("maps")
+        bound(self, gain=(0, LARGE))
         self._whole("size", per_axis=True)
         self._whole("stride", per_axis=True)
         if self.padding != "same":
@@ -68,7 +72,7 @@ class Windowed(Layer):
         owners = geometry.links[:, 0]
         fan_in = np.repeat(np.bincount(owners)[owners] * area, area)
         weight = self._uniform(random, (math.prod(full) // len(fan_in), len(fan_in)), fan_in)
-        return {"weight": weight.reshape(full)}
+        return {"weight": self.gain * weight.reshape(full)}
 
     def full_kernels(self, shape: Shape, weight: Array, gap: float = 0.0) -> Array:
         """Host weights as (sets, maps, C, height, width), with `gap` where the table has none.

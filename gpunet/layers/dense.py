@@ -1,7 +1,7 @@
 """The fully connected layer."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from gpunet.backend.base import Array, Plan
 from gpunet.backend.geometry import Shape
 from gpunet.layers.base import Layer, Site
+from gpunet.settings import LARGE, bound
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,13 @@ class Dense(Layer):
     """
 
     units: int
+    gain: float = field(default=1.0, kw_only=True)
+    """A factor on the initial weights."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._whole("units")
+        bound(self, gain=(0, LARGE))
 
     def output_shape(self, shape: Shape) -> Shape:
         return (self.units,)
@@ -35,7 +39,7 @@ class Dense(Layer):
 
     def initial(self, shape: Shape, random: np.random.Generator) -> dict[str, Any]:
         inputs = math.prod(shape)
-        return {"weight": self._uniform(random, (self.units, inputs), inputs)}
+        return {"weight": self.gain * self._uniform(random, (self.units, inputs), inputs)}
 
     def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Array]:
         x = plan.flatten(x)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from timing import Row
 
-GPUNET_FLAGS = "--network lenet5 --epochs 3 --batch-size 64 --lr 0.007 --distort 0"
+GPUNET_FLAGS = "--network lenet5 --epochs 3 --batch-size 64 --lr 0.007 --distort 0.5"
 PYTORCH_FLAGS = "--network lenet5 --epochs 4 --batch-size 64 --lr 0.007 --distort 0"
 """Each has the fewest epochs that reach 99%."""
 

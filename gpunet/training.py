@@ -141,7 +141,7 @@ def _stretch(engine: Engine, job: Job, models: int, streamed_bytes: int) -> int:
     network = engine.network
     work = job.batch_size * network.connections + 10 * network.parameters
     if engine.backend.name == "cpu":
-        steps = 3e9 / (work + 3e6) / models
+        steps = 1e10 / (work + 3e6) / models
     elif engine.name == "array":
         steps = 1e11 / (work + 1e9) / models
     else:

@@ -39,10 +39,10 @@ class CpuBackend(Backend):
         return f"{names[0] if names else platform.machine()}, {self.threads} cores"
 
     def largest_tile(self, units: int, parameters: int) -> int:
+        cached = min(64, self.tile_units // units)
         # A tile may outgrow the cache where reading the weights again would cost more, and to
-        # keep the innermost loops a vector long.
-        cached = max(self.tile_units, 2 * parameters) // units
-        return max(cached, min(16, 16 * self.tile_units // units))
+        # keep the innermost loops from being very short.
+        return max(cached, min(256, parameters // units), min(8, 16 * self.tile_units // units))
 
     def plan(self) -> Plan:
         return CpuPlan(self)

@@ -1,8 +1,8 @@
 """The array engine: any network, on either backend, through the layers' array code."""
 
 import os
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ class ArrayEngine(Engine):
     def __init__(self, network: Network, backend: Backend) -> None:
         super().__init__(network, backend)
         self._vector: Array = None
+        # The last training team is kept, since a short `fit` would spend long recording its plans.
+        self._hire = lru_cache(1)(lambda task, workers, pid: Team(task, backend, workers))
         self._tile_size = cache(partial(tile_size, network, backend))
         self._teams: dict[tuple[Any, ...], Team] = {}
         self._up_to_date: set[Team] = set()
@@ -51,7 +53,7 @@ class ArrayEngine(Engine):
         return self._mean(feed, loss, inputs, targets, curvature=True)[1]
 
     def trainer(self, job: Job, models: int = 1) -> Trainer:
-        return ArrayTrainer(self.network, self.backend, job, models)
+        return ArrayTrainer(self.network, self.backend, job, models, self._hire)
 
     def _infer(self, feed: Feed, inputs: Array, first: int) -> list[Array]:
         backend, count = self.backend, len(inputs)
@@ -111,7 +113,15 @@ class ArrayEngine(Engine):
 class ArrayTrainer(Trainer):
     """Models take turns in one team's buffers."""
 
-    def __init__(self, network: Network, backend: Backend, job: Job, models: int) -> None:
+    def __init__(
+        self,
+        network: Network,
+        backend: Backend,
+        job: Job,
+        models: int,
+        hire: Callable[[Descent, int, int], Team],
+    ) -> None:
+        self._hire = hire
         self._network, self._backend, self._job = network, backend, job
         zeros = backend.plan().zeros
         self._states = [zeros(1 + job.optimizer.slots, network.size) for _ in range(models)]
@@ -120,11 +130,10 @@ class ArrayTrainer(Trainer):
     def set_data(self, inputs: Array, targets: Array) -> None:
         network, backend, job = self._network, self._backend, self._job
         self._inputs, self._targets = backend.put(inputs), backend.put(targets)
-        if not self._team:
-            tile = tile_size(network, backend, job.batch_size)
-            classes, on_cpu = targets.ndim == 1, backend.name == "cpu"
-            task = Descent(network, backend.dtype, inputs.dtype, tile, job, classes, on_cpu)
-            self._team = Team(task, backend, min(task.most_workers, backend.threads))
+        tile = tile_size(network, backend, job.batch_size)
+        classes, on_cpu = targets.ndim == 1, backend.name == "cpu"
+        task = Descent(network, backend.dtype, inputs.dtype, tile, job, classes, on_cpu)
+        self._team = self._hire(task, min(task.most_workers, backend.threads), os.getpid())
 
     def set_state(self, model: int, state: Array) -> None:
         self._states[model][...] = self._backend.put(state)

@@ -21,7 +21,7 @@ from gpunet.network import Network
 MAX_SHARDS = 4
 """Each costs a pass over the gradient in every step, whether or not there is a core for it."""
 
-_SHARD_CONNECTIONS = 2_000_000
+_SHARD_CONNECTIONS = 900_000
 """Less work than this does not pay for meeting another worker."""
 
 STAGED_VALUES = 4_000_000

@@ -35,7 +35,7 @@ class Subsample(nn.Module):
 
 
 class LeNet5(nn.Module):
-    """Gives scores for a softmax: -0.1 * distance, and -1 for "none of these", the MAP loss."""
+    """Gives scores for a softmax: -0.1 * distance, and -2 for "none of these", the MAP loss."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -48,12 +48,14 @@ class LeNet5(nn.Module):
         self.register_buffer("centres", torch.tensor(centres).float())
         initialise(self, gain=1)
         self.c3.weight.data *= (6 / self.mask.sum(1, keepdim=True)).sqrt()
+        for layer, gain in ((self.c1, 1.4), (self.c3, 1.4), (self.c5, 0.6), (self.f6, 0.3)):
+            layer.weight.data *= gain
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.s2(squash(self.c1(x)))
         x = self.s4(squash(F.conv2d(x, self.c3.weight * self.mask, self.c3.bias)))
         x = squash(self.f6(squash(self.c5(x.flatten(1)))))
-        return F.pad(-0.1 * (x[:, None] - self.centres).square().sum(2), (0, 1), value=-1.0)
+        return F.pad(-0.1 * (x[:, None] - self.centres).square().sum(2), (0, 1), value=-2.0)
 
 
 def lenet5_modern() -> nn.Module:
@@ -84,11 +86,11 @@ def read(folder: Path, half: str, device: str) -> tuple[Tensor, Tensor]:
 
 
 def distort(x: Tensor, share: float) -> Tensor:
-    """Shift, scale, squeeze and shear the first `share` of a shuffled batch, in place."""
+    """Shift, scale, squeeze, shear and turn the first `share` of a shuffled batch, in place."""
     some = x[: round(share * len(x))]
-    right, down, scale, squeeze, shear = 2 * torch.rand(5, len(some), device=x.device) - 1
-    across = [1 + 0.1 * (scale - squeeze), 0.2 * shear, 0.1225 * right]
-    downward = [0 * shear, 1 + 0.1 * (scale + squeeze), 0.1225 * down]
+    right, down, scale, squeeze, shear, turn = 2 * torch.rand(6, len(some), device=x.device) - 1
+    across = [1 + 0.1 * (scale - squeeze), 0.2 * shear - 0.1 * turn, 0.0875 * right]
+    downward = [0.1 * turn, 1 + 0.1 * (scale + squeeze), 0.0875 * down]
     grid = F.affine_grid(torch.stack(across + downward, 1).view(-1, 2, 3), some.shape, False)
     some.copy_(F.grid_sample(some, grid, padding_mode="border", align_corners=False))
     return x

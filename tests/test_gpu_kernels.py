@@ -99,7 +99,7 @@ def test_a_maximum_hands_on_nan_and_handles_negative_numbers():
 def test_every_element_wise_operation_with_broadcasts_and_strides():
     def record(plan, a, b):
         operands = a[::-1, :, 1::2].transpose(2, 0, 1, 3), b[:, None]
-        names = sorted(elementwise.OPERATIONS - {"copy"} | {"minimum"})  # which is left to CuPy
+        names = sorted(elementwise.OPERATIONS - {"copy"} | {"sign"})  # which is left to CuPy
         return [plan.apply(name, *operands[: getattr(np, name).nin]) for name in names]
 
     a, b = noise(0, (3, 5, 8, 7), (5,))
@@ -121,6 +121,32 @@ def test_joined_operations_see_each_others_results_however_they_overlap(steps):
         return arrays
 
     assert_agree(record, noise(0, (8, 8), (8, 8)))
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(st.integers(2, 4), st.integers(-9, 30)), max_size=3), st.integers(0, 40))
+def test_views_that_share_an_element_clash(axes, apart):
+    shape, strides = (tuple(axis[n] for axis in axes) for n in range(2))
+    places = {sum(np.multiply(index, strides)) for index in np.ndindex(shape)}
+    one, other = (elementwise.View(4 * n, np.dtype("f"), shape, strides, None) for n in (0, apart))
+    if apart and places & {place + apart for place in places}:
+        assert one.clashes(other) and other.clashes(one)
+
+
+def test_the_parts_of_pooling_windows_are_written_in_one_launch(emulated):
+    plan = GpuBackend().plan()
+    x, dx = plan.constant(np.arange(12).reshape(2, 2, 3)), plan.zeros(4, 5, 3)
+    for row, column in np.ndindex(2, 2):
+        plan.add(x, 2 * row + column, out=dx[row::2, column:4:2])
+    emulated.reset()
+    plan.run()
+    assert emulated.launches == 1
+    assert dx.get()[..., 0].tolist() == [
+        [0, 1, 3, 4, 0],
+        [2, 3, 5, 6, 0],
+        [6, 7, 9, 10, 0],
+        [8, 9, 11, 12, 0],
+    ]
 
 
 def test_adams_update_is_one_launch(emulated):

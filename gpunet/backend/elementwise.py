@@ -5,6 +5,7 @@ the whole run in advance, so here each thread takes one element through all of i
 Sizes and strides arrive at run time: a kernel's source depends on the operations alone.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -14,8 +15,17 @@ from gpunet.backend.base import Array
 from gpunet.backend.geometry import Shape
 from gpunet.backend.kernels import C_TYPES
 
-OPERATIONS = {"add", "subtract", "multiply", "divide", "maximum", "equal", "greater", "copy"}
-OPERATIONS |= {"negative", "square", "sqrt", "exp", "log", "tanh", "floor"}
+OPERATIONS = {
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "maximum",
+    "minimum",
+    "equal",
+    "greater_equal",
+}
+OPERATIONS |= {"copy", "negative", "square", "sqrt", "exp", "log", "tanh", "floor", "ceil"}
 """Those of cuda/array/threads.cuh."""
 
 AXES = 4
@@ -58,7 +68,20 @@ class View:
     def clashes(self, other: "View") -> bool:
         """Whether one thread's element of this may be another thread's element of `other`."""
         (low, high), (other_low, other_high) = self.span, other.span
-        return self != other and low <= other_high and other_low <= high
+        overlap = low <= other_high and other_low <= high
+        return overlap and self != other and not self._interleaves(other)
+
+    def _interleaves(self, other: "View") -> bool:
+        """Whether `other` is this view moved into its own gaps, as a pooling window's parts are.
+
+        The outer axes move by multiples of a period, and the inner ones cannot make up the rest.
+        """
+        if (self.dtype, self.shape, self.strides) != (other.dtype, other.shape, other.strides):
+            return False
+        apart = (other.address - self.address) // self.dtype.itemsize
+        reach = [(n - 1) * abs(stride) for n, stride in zip(self.shape, self.strides, strict=True)]
+        splits = ((math.gcd(*self.strides[:n]), sum(reach[n:])) for n in range(1, len(reach) + 1))
+        return any(period and inner < apart % period < period - inner for period, inner in splits)
 
 
 @dataclass(frozen=True)

@@ -117,9 +117,12 @@ class GpuPlan(Plan):
         return out
 
     def copy(self, source: Array, out: Array = None) -> Array:
-        if (source if out is None else out).ndim > AXES:
-            return super().copy(source, out)
-        return self.apply("copy", source, out=out)
+        out = self.zeros(*source.shape) if out is None else out
+        if out.ndim <= AXES:
+            return self.apply("copy", source, out=out)
+        for part, place in zip(self.xp.broadcast_to(source, out.shape), out, strict=True):
+            self.copy(part, place)  # The parts join one chain.
+        return out
 
     def reduce(self, how: str, a: Array, axis: int, out: Array = None) -> Array:
         if out is None:

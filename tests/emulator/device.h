@@ -18,7 +18,7 @@ void emulator_barrier(int line);
 const unsigned* emulator_exchange(unsigned mask, unsigned value, int line);
 void* emulator_shared(const void* declaration, size_t bytes);
 
-float expf(float), logf(float), tanhf(float), sqrtf(float), floorf(float);
+float expf(float), logf(float), tanhf(float), sqrtf(float), floorf(float), ceilf(float);
 float fabsf(float), fmaxf(float, float), fminf(float, float);
 }
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpunet import Distortion, Network, networks
-from gpunet.backend.base import to_host
+from gpunet.backend.base import Plan, to_host
 from gpunet.backend.cpu import CpuBackend
 from gpunet.backend.geometry import volume
 from gpunet.backend.gpu import GpuBackend
@@ -147,6 +147,31 @@ def test_a_users_layer_written_with_numpy_functions():
     case = strategies.Case(CUSTOM, CrossEntropy(), 5, False, 0)
     check_passes(case, methods=["gradients"])
     check_steps(case, Adam(), 4)
+
+
+def test_built_in_layers_leave_no_element_wise_work_to_cupy(monkeypatch):
+    monkeypatch.delattr(Plan, "apply")
+    monkeypatch.delattr(Plan, "copy")
+    case = strategies.Case(EVERY_KIND, Map(0.1), 4, False, 0)
+    engine, feed = engines(EVERY_KIND)[0], Feed(EVERY_KIND.input_shape)
+    engine.load(case.vector)
+    assert engine.gradients(feed, case.loss, case.rows, case.targets)[1].any()
+
+
+def test_a_second_curvature_replays_the_first_plan_on_new_weights_and_data(monkeypatch):
+    first, second = (strategies.Case(EVERY_KIND, Map(0.1), 7, False, seed) for seed in (0, 1))
+
+    def curvature(engine, case):
+        engine.load(case.vector)
+        return engine.curvature(Feed(EVERY_KIND.input_shape), case.loss, case.rows, case.targets)
+
+    used, fresh = engines(EVERY_KIND, tile=4), engines(EVERY_KIND, tile=4)
+    expected = [curvature(engine, second) for engine in fresh]
+    earlier = [curvature(engine, first) for engine in used]
+    monkeypatch.delattr(Plan, "record")
+    for engine, before, wanted in zip(used, earlier, expected, strict=True):
+        assert np.array_equal(curvature(engine, second), wanted)
+        assert not np.array_equal(before, wanted)
 
 
 def test_a_step_of_lenet5_only_launches(emulated):

@@ -90,6 +90,17 @@ def test_fitting_cupy_pictures_gives_the_weights_that_numpy_pictures_give(gpu, d
     assert models[0].history == models[1].history
 
 
+@both_engines
+def test_parameters_are_uploaded_again_only_once_they_change(emulated, engine):
+    model, images = Model(SMALL, device="gpu", engine=engine), small_digits(4)[0]
+    first, before = model.outputs(images), emulated.transfers
+    assert np.array_equal(model.outputs(images), first)
+    assert emulated.transfers - before == 2  # the pictures and the outputs
+    model.set_parameters({name: 2 * w for name, w in model.parameters.items()})
+    expected = Model(model.record, device="cpu").outputs(images)
+    np.testing.assert_allclose(model.outputs(images), expected, rtol=1e-4)
+
+
 def test_regression_on_cupy_features(gpu):
     features = np.random.default_rng(0).normal(5, 2, (24, 3))
     answers = []

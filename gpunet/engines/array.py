@@ -30,6 +30,7 @@ class ArrayEngine(Engine):
         self._tile_size = cache(partial(tile_size, network, backend))
         self._teams: dict[tuple[Any, ...], Team] = {}
         self._up_to_date: set[Team] = set()
+        self._kept: tuple[Any, Array, Backward] | None = None
 
     def load(self, parameters: Array) -> None:
         if parameters is not self._vector:
@@ -92,12 +93,9 @@ class ArrayEngine(Engine):
     ) -> tuple[float, Array]:
         network, backend, count = self.network, self.backend, len(inputs)
         inputs, targets = backend.put(inputs), backend.put(targets)
-        tile, parameters = (
-            tile_size(network, backend, count),
-            backend.put(self._vector.astype(backend.dtype)),
-        )
-        forward = Forward(network, backend, parameters, feed, inputs.dtype, tile)
-        backward = Backward(forward, loss, targets.ndim == 1, curvature)
+        tile = self._tile_size(count)
+        backward = self._passes(feed, loss, inputs.dtype, tile, targets.ndim == 1, curvature)
+        forward = backward.forward
         losses, gradient = forward.plan.zeros(count), forward.plan.zeros(network.parameters)
         for start in range(0, count, tile):
             used = min(tile, count - start)
@@ -108,6 +106,24 @@ class ArrayEngine(Engine):
             losses[start : start + used] = backward.losses[:used]
             gradient += backward.gradient
         return float(to_host(losses).mean(dtype=np.float64)), to_host(gradient)
+
+    def _passes(
+        self, feed: Feed, loss: Loss, stored: Any, tile: int, classes: bool, curvature: bool
+    ) -> Backward:
+        """A plan with the loaded parameters. The curvature's is kept, since every epoch of every
+        model asks for it, and on a GPU recording it takes longer than running it."""
+        network, backend = self.network, self.backend
+        key = feed, loss, stored, tile, classes, curvature
+        if self._kept and self._kept[0] == key:
+            _, parameters, backward = self._kept
+        else:
+            parameters = backend.xp.empty(network.size, backend.dtype)
+            forward = Forward(network, backend, parameters, feed, stored, tile)
+            backward = Backward(forward, loss, classes, curvature)
+            if curvature:
+                self._kept = key, parameters, backward
+        parameters[...] = backend.put(self._vector)
+        return backward
 
 
 class ArrayTrainer(Trainer):

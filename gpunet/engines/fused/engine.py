@@ -39,9 +39,12 @@ class FusedEngine(Engine):
         )
         self.kernel = cache(self._compile)
         self._weights = self.zeros(self.layout.size)
+        self._loaded: Array = None
 
     def load(self, parameters: Array) -> None:
-        self._weights = self.backend.put(self.layout.pack(parameters))
+        if parameters is not self._loaded:
+            self._weights = self.backend.put(self.layout.pack(parameters))
+            self._loaded = None if parameters.flags.writeable else parameters
 
     def outputs(self, feed: Feed, inputs: Array) -> Array:
         inputs, count = self.backend.put(inputs), len(inputs)

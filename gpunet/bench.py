@@ -32,7 +32,7 @@ def check(network: Network, batch_size: int = self_check.SAMPLES) -> dict[str, A
     _validate(network, batch_size)
 
     def compare(engine: Engine) -> Row:
-        sizes = sorted({self_check.SAMPLES, batch_size})  # a model goes by the first one's verdict
+        sizes = sorted({1, self_check.SAMPLES, batch_size})  # models go by the first two verdicts
         return {"difference": max(self_check.verify(engine, afresh=True, samples=n) for n in sizes)}
 
     rows, driver = list(_gpu_rows(network, compare)), devices.driver_version()

@@ -53,7 +53,7 @@ def train(
     They must agree in their job, their epochs and their position. It ends early if all diverge.
     """
     job, count, position = runs[0].job(feed), len(inputs), runs[0].position
-    engine, backend = engines.pick(job.batch_size), engines.backend
+    engine, backend = engines.for_job(job), engines.backend
     with backend.active():
         trainer = engine.trainer(job, len(runs))
         streamed = inputs.nbytes + targets.nbytes > backend.free_bytes() / 2

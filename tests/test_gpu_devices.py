@@ -17,6 +17,8 @@ from gpunet.errors import DeviceError, LimitError, SettingError
 from gpunet.layers import Conv, Custom, Dense
 
 SMALL = Network((2, 9), [Conv(2, 3, table=[[0], [0, 1]], activation="sigmoid"), Dense(3)])
+ARRAY_FAULT = "array/windows.cu", "sum += a.at[s] * b.at[s]", "sum += a.at[s] * b.at[0]"
+BATCH_1_FAULT = "kernels/descend.cu", "target, 1.0f", "target, -1.0f"
 
 
 @pytest.fixture(autouse=True)
@@ -64,13 +66,13 @@ def failing(error):
     return fail
 
 
-def assert_refused(reason, network=SMALL):
+def assert_refused(reason, network=SMALL, engine="auto"):
     """`gpu` fails in one line, and `auto` gives the same reason and takes the CPU."""
     with pytest.raises(DeviceError, match=reason) as failure:
-        Engines(network, "gpu")
+        Engines(network, "gpu", engine)
     assert "\n" not in str(failure.value)
     with pytest.warns(RuntimeWarning, match=reason):
-        engines = Engines(network)
+        engines = Engines(network, "auto", engine)
     assert engines.backend.name == engines.pick(8).backend.name == "cpu"
     assert engines.note.startswith("cpu") and str(failure.value) in engines.note
 
@@ -206,25 +208,50 @@ def test_running_out_of_memory_says_what_to_lower(emulated):
 @pytest.mark.parametrize(
     ("engine", "fault"),
     [
-        ("array", ("array/windows.cu", "sum += a.at[s] * b.at[s]", "sum += a.at[s] * b.at[0]")),
-        ("fused", ("activations.cuh", "y * (1.0f - y)", "y * (1.01f - y)")),
+        ("array", ARRAY_FAULT),
+        ("auto", ("activations.cuh", "y * (1.0f - y)", "y * (1.01f - y)")),
     ],
 )
 def test_a_wrong_kernel_is_caught_despite_an_earlier_verdict(gpu, edit_kernel, engine, fault):
-    assert Engines(SMALL).backend.name == "gpu:0"
+    name = Engines(SMALL, "gpu", engine).pick(64).name
     edit_kernel(*fault)
-    assert_refused(f"the {engine} engine differs from NumPy")
+    assert_refused(f"the {name} engine differs from NumPy", engine=engine)
+
+
+@pytest.mark.parametrize("fault", [ARRAY_FAULT, BATCH_1_FAULT], ids=["array", "batch 1"])
+def test_kernels_that_a_default_run_does_not_use_are_checked_at_first_use(gpu, edit_kernel, fault):
+    def fitted(model):
+        samples = np.random.default_rng(0).random((6, 2, 9))
+        model.fit(samples, np.arange(6) % 3, recipe="paper", epochs=1)
+        return model.record.vector
+
+    edit_kernel(*fault)
+    with pytest.raises(DeviceError, match="differs from NumPy"):
+        fitted(Model(SMALL, device="gpu"))
+    model = Model(SMALL)
+    assert model.device == "gpu:0"
+    with pytest.warns(RuntimeWarning, match="differs from NumPy"):
+        assert np.array_equal(fitted(model), fitted(Model(SMALL, device="cpu")))
+    assert model.device == "cpu"
+
+
+def test_a_default_run_compiles_the_fused_kernels_and_one_probe(emulated):
+    model, samples = Model(SMALL), np.random.default_rng(0).random((16, 2, 9))
+    model.fit(samples, np.arange(16) % 3, epochs=1)
+    model.predict(samples[:1])
+    assert set(emulated.kernels) == {"elementwise", "infer", "differentiate", "update"}
+    assert emulated.kernels["elementwise"] == 1
 
 
 def test_a_kernel_that_does_not_compile_is_caught(gpu, edit_kernel):
     edit_kernel("array/reductions.cu", "lanes, 0.0f", "lanes, undeclared")
-    assert_refused("the array engine fails .*undeclared")
+    assert_refused("the array engine fails .*undeclared", engine="array")
 
 
 def test_a_verdict_is_kept_until_the_network_or_a_version_changes(gpu, trials, monkeypatch):
     for _ in range(2):
-        Engines(SMALL)
-    assert trials == ["array", "fused"]
+        assert Engines(SMALL).array
+    assert trials == ["fused", "array"]
     Engines(networks.linear(3, 2), engine="array")
     monkeypatch.setattr(gpu, "__version__", "99")
     Engines(SMALL, engine="array")

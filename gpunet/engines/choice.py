@@ -3,17 +3,21 @@
 import re
 import warnings
 from functools import lru_cache, partial
+from threading import Lock
 
 from gpunet.backend import devices
 from gpunet.backend.base import Backend
 from gpunet.backend.cpu import CpuBackend
 from gpunet.engines import self_check
 from gpunet.engines.array import ArrayEngine
-from gpunet.engines.base import Engine
+from gpunet.engines.base import Engine, Job
 from gpunet.errors import DeviceError, LimitError, SettingError
 from gpunet.network import Network
+from gpunet.optimizers import LevenbergMarquardt
 
 ENGINES = ("auto", "array", "fused")
+
+_USUAL_BATCH = 64
 
 
 class Engines:
@@ -21,6 +25,9 @@ class Engines:
 
     "gpu" and "fused" get what they ask for or raise. "auto" takes the first GPU if it passes the
     self-check, and otherwise the CPU, with a warning if there is an NVIDIA driver.
+
+    A check compiles kernels. So only the engine of a default run is checked at once, and the rest
+    when it is first asked for.
     """
 
     backend: Backend
@@ -33,41 +40,69 @@ class Engines:
             raise SettingError(f"Unknown engine {engine!r}. Use one of: {', '.join(ENGINES)}.")
         if engine == "fused" and device == "cpu":
             raise SettingError("The fused engine runs on a GPU only. On the CPU, use array.")
-        self._fused: Engine | None = None
-        if index is not None or engine == "fused":
-            self._take_gpu(network, index or 0, engine)
-        elif device == "cpu" or not devices.driver_version():
-            self._take(network, CpuBackend())
-        else:
-            try:
-                self._take_gpu(network, 0, engine)
-            except (DeviceError, LimitError) as error:
-                self._take(network, CpuBackend())
-                self.note += f", not the GPU. {error}"
-                warnings.warn(f"gpunet is using {self.note}", RuntimeWarning, stacklevel=3)
+        self._network, self._always_fuse = network, engine == "fused"
+        self._needs_gpu = index is not None or self._always_fuse
+        self._checked: set[tuple[Engine, int]] = set()
+        self._lock = Lock()
+        if not self._needs_gpu and (device == "cpu" or not devices.driver_version()):
+            self._take(CpuBackend())
+            return
+        try:
+            self._take_gpu(index or 0, engine)
+        except (DeviceError, LimitError) as error:
+            self._give_up(error)
+        self.pick(_USUAL_BATCH)
+
+    @property
+    def array(self) -> ArrayEngine:
+        self._check(self._array)
+        return self._array
 
     def pick(self, batch_size: int) -> Engine:
         """The engine for training steps, or inference calls, of this many samples."""
-        if self._fused and (self._always_fuse or self._fusing_pays(batch_size)):
-            return self._fused
-        return self.array
+        if not self._fused or not (self._always_fuse or self._fusing_pays(batch_size)):
+            return self.array
+        self._check(self._fused)
+        return self._fused or self._array
 
-    def _take(self, network: Network, backend: Backend) -> None:
+    def for_job(self, job: Job) -> Engine:
+        """As `pick`, once all that the run needs is checked, so that it stays on one device."""
+        if isinstance(job.optimizer, LevenbergMarquardt):
+            self._check(self._array)  # for the curvature
+        if job.batch_size == 1 and (engine := self.pick(1)) is self._fused:
+            self._check(engine, samples=1)  # which has a kernel of its own
+        return self.pick(job.batch_size)
+
+    def _check(self, engine: Engine, samples: int = self_check.SAMPLES) -> None:
+        with self._lock:
+            if self.backend.name != "cpu" and (engine, samples) not in self._checked:
+                try:
+                    self_check.verify(engine, samples=samples)
+                    self._checked.add((engine, samples))
+                except (DeviceError, LimitError) as error:
+                    self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        if self._needs_gpu:
+            raise error
+        self._take(CpuBackend())
+        self.note += f", not the GPU. {error}"
+        warnings.warn(f"gpunet is using {self.note}", RuntimeWarning, stacklevel=4)
+
+    def _take(self, backend: Backend) -> None:
         self.backend, self.note = backend, f"{backend.name} ({backend.hardware})"
-        self.array = ArrayEngine(network, backend)
+        self._array = ArrayEngine(self._network, backend)
+        self._fused: Engine | None = None
 
-    def _take_gpu(self, network: Network, index: int, engine: str) -> None:
+    def _take_gpu(self, index: int, engine: str) -> None:
         from gpunet.engines.fused import FusedEngine, fit, fusing_pays
 
-        backend = devices.open_gpu(index)
-        fuses = engine == "fused" or (engine == "auto" and fit(network, backend).fits)
-        with backend.active():
-            self._take(network, backend)
-            fused = FusedEngine(network, backend) if fuses else None
-        for each in filter(None, (self.array, fused)):
-            self_check.verify(each)
-        self._fused, self._always_fuse = fused, engine == "fused"
+        network, backend = self._network, devices.open_gpu(index)
+        self._take(backend)
         self._fusing_pays = lru_cache(partial(fusing_pays, network, backend))
+        if engine == "fused" or (engine == "auto" and fit(network, backend).fits):
+            with backend.active():
+                self._fused = FusedEngine(network, backend)
 
 
 def gpu_index(device: str) -> int | None:

@@ -8,8 +8,10 @@ stack of matrix products over overlapping views.
 import math
 import os
 import platform
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -74,6 +76,15 @@ class CpuPlan(Plan):
         memory = np.zeros(size + CACHE_LINE, np.uint8)
         start = -memory.ctypes.data % CACHE_LINE
         return memory[start : start + size].view(item).reshape(shape)
+
+    def record(self, function: Callable[..., object], *args: Any, **keywords: Any) -> None:
+        # At batch 1 the cost of a call is all there is, so take the shortest way into NumPy.
+        if function is np.copyto:
+            function, args = args[0].__setitem__, (..., args[1])
+        elif isinstance(function, np.ufunc) and function not in (np.maximum, np.minimum):
+            args = (*args, *keywords.values())  # those two want `out` by name
+            keywords = {}
+        super().record(function, *args, **keywords)
 
     def copy(self, source: Array, out: Array = None) -> Array:
         out = self.zeros(*source.shape) if out is None else out

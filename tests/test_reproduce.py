@@ -40,3 +40,19 @@ def test_the_papers_table_is_rerun_with_the_errors_that_training_gives(tmp_path)
     again = CliRunner().invoke(main, command)
     assert "of which 11 are in" in again.stderr
     assert again.stdout.splitlines()[1].split()[:4] == ["lenet5", "paper", "no", "0.95%"]
+
+
+def test_a_step_of_the_papers_recipe_is_eta_over_mu_plus_h_times_the_gradient():
+    """For one linear unit, h is the square of a weight's input, and 1 for the bias."""
+    x, wanted, weight = np.array([[2.0, -0.5]]), [1.0], np.array([[0.3, 0.4]])
+    model = gpunet.Model(gpunet.networks.linear(2, 1), scaling="none")
+    model.set_parameters({"OUTPUT.weight": weight, "OUTPUT.bias": [0.1]})
+
+    model.fit(x, wanted, recipe="paper", epochs=1, lr=0.1)
+
+    miss = 0.6 - 0.2 + 0.1 - 1.0
+    after = model.parameters
+    np.testing.assert_allclose(
+        after["OUTPUT.weight"], weight - 0.1 / (0.02 + x**2) * miss * x, 1e-6
+    )
+    np.testing.assert_allclose(after["OUTPUT.bias"], [0.1 - 0.1 / 1.02 * miss], 1e-6)

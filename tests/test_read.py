@@ -46,6 +46,36 @@ def test_rules_dots_and_an_underline_are_not_characters(read):
     assert read(pages.photo(pages.placed((200, 440), *items), rules=rules)) == "7304"
 
 
+def sign(*boxes, width=6):
+    """A mask as high as a digit, filled between each (top, bottom)."""
+    mask = np.zeros((60, width), bool)
+    for top, bottom in boxes:
+        mask[top:bottom] = True
+    return mask
+
+
+SIGNS = {
+    "-": sign((28, 32), width=24),
+    ".": sign((54, 60)),
+    ",": sign((47, 60), width=4),
+    ":": sign((20, 26), (54, 60)),
+    "'": sign((12, 18)),  # a stray dot, high in the line
+}
+
+
+@pytest.mark.parametrize("gap", [7, 16])
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        *(("-3.70", "?3?70"), ("2,70", "2?70"), ("20:30", "20?30"), ("7-2", "7?2")),
+        *((".73", "?73"), ("73.", "73"), ("2'30", "230")),
+    ],
+)
+def test_a_sign_that_the_model_has_no_class_for_is_a_question_mark(read, text, wanted, gap):
+    masks = [SIGNS[each] if each in SIGNS else written(each, pen=4) for each in text]
+    assert read(pages.photo(np.pad(pages.row(masks, gap), 30)), reject_below=0) == wanted
+
+
 def test_a_digit_in_two_strokes_is_one_digit(read):
     page = Image.new("L", (330, 140), 255)
     pen = ImageDraw.Draw(page)

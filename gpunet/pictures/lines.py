@@ -76,6 +76,20 @@ def _mended(lines: list[list[Mark]]) -> list[list[Mark]]:
     return mended
 
 
+def stacked(line: Sequence[Mark], height: float) -> list[Mark]:
+    """Join the marks that lie one above another: an i, a colon, a stroke that skipped."""
+    joined: list[Mark] = []
+    for mark in sorted(line, key=lambda mark: mark.left):
+        if joined:
+            down, across = mark.gaps(last := joined[-1])
+            covered = -across > 0.6 * min(mark.width, last.width)
+            underline = max(mark.width, last.width) > 1.5 * height
+            if covered and down > -0.4 * height and not underline:
+                mark = join([joined.pop(), mark])
+        joined.append(mark)
+    return sorted(joined, key=lambda mark: mark.left + mark.right)
+
+
 def boxes_of(marks: Sequence[Mark]) -> Array:
     return np.array([(mark.top, mark.bottom, mark.left, mark.right) for mark in marks]).T
 

@@ -48,11 +48,14 @@ class Mark:
         return max(self.height, self.width)
 
     @cached_property
+    def pen(self) -> float:
+        """The width of its strokes. A round dot gives half its own."""
+        return float(pen_width(self.ink > 0.4))
+
+    @cached_property
     def length(self) -> float:
         """Of all its strokes, end to end."""
-        strokes = self.ink > 0.4
-        pen = float(pen_width(strokes))
-        return max(float(strokes.sum()) / pen - pen, 1)
+        return max(float((self.ink > 0.4).sum()) / self.pen - self.pen, 1)
 
     def gaps(self, other: "Mark") -> tuple[int, int]:
         """The room between the boxes, down and across. It is negative where they overlap."""

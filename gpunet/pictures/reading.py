@@ -16,7 +16,7 @@ from gpunet.backend.base import Array
 from gpunet.ensemble import Ensemble
 from gpunet.errors import LimitError, SettingError
 from gpunet.model import Model
-from gpunet.pictures import cutting, drawing, lines, marks
+from gpunet.pictures import cutting, drawing, lines, marks, signs
 from gpunet.pictures.alphabet import Alphabet
 from gpunet.pictures.files import open_picture
 from gpunet.pictures.marks import Mark, join
@@ -51,7 +51,8 @@ def read(
 ) -> str:
     """The text in a picture file, in the model's own classes, with spaces and line breaks.
 
-    A character whose confidence is below `reject_below` is written as "?".
+    A character whose confidence is below `reject_below` is written as "?", and so is a sign that
+    the model has no class for, such as a minus or a decimal point among digits.
     """
     reject_below = number("reject_below", reject_below, 0, 1)
     reader = Reader(model)
@@ -60,7 +61,7 @@ def read(
         raise LimitError(
             f"{path} reaches the limit of {marks.MAX_MARKS:,} marks. Crop it to the writing."
         )
-    texts = (_spelt(reader.line(line), reject_below) for line in lines.split(found))
+    texts = (_spelt(reader.with_signs(line), reject_below) for line in lines.split(found))
     return "\n".join(text for text in texts if text)
 
 
@@ -69,22 +70,34 @@ class Reader:
 
     def __init__(self, model: Model | Ensemble) -> None:
         self._judge, self._model = model.judge, first(model)
-        self._shape = picture_shape(self._model.record)
         style = style_of(self._model.record.preparation)
         if style is None or model.classes is None:
             raise SettingError(
                 "Reading needs a classifier of pen strokes, and this model is not one. "
                 "Use predict, or train with --prepare strokes."
             )
+        self._shape = picture_shape(self._model.record)
         self._style, self._classes = style, model.classes
         self._alphabet = Alphabet([str(name) for name in self._classes])
+
+    def with_signs(self, line: Sequence[Mark]) -> list[Character]:
+        """The line's characters and, labelled None, the signs that the model has no class for."""
+        unknown = [] if self._alphabet.punctuated else signs.points(line)
+        rest = [mark for mark in line if mark not in unknown]
+        if not (characters := self.line(rest)):
+            return []
+        unknown += signs.unread(rest, [character.mark for character in characters])
+        for mark in lines.stacked(unknown, lines.usual_height(line)):
+            before = sum(c.mark.left + c.mark.right < mark.left + mark.right for c in characters)
+            characters.insert(before, Character(None, 0.0, mark))
+        return characters
 
     def line(self, line: Sequence[Mark]) -> list[Character]:
         """From left to right."""
         line = line if self._alphabet.punctuated else _without_dirt(line)
         if not line:
             return []
-        line = _stacked(line, lines.usual_height(line))
+        line = lines.stacked(line, lines.usual_height(line))
         height = lines.usual_height(line)
         if (whole := join(line[:12])).width < 1.3 * whole.height:  # perhaps one, in pieces
             height = max(height, 0.9 * whole.height)
@@ -137,20 +150,6 @@ def _without_dirt(line: Sequence[Mark]) -> list[Mark]:
     return [mark for mark, close in zip(line, near, strict=True) if close and not mark.stray]
 
 
-def _stacked(line: Sequence[Mark], height: float) -> list[Mark]:
-    """Join the marks that lie one above another: an i, a colon, a stroke that skipped."""
-    joined: list[Mark] = []
-    for mark in sorted(line, key=lambda mark: mark.left):
-        if joined:
-            down, across = mark.gaps(last := joined[-1])
-            covered = -across > 0.6 * min(mark.width, last.width)
-            underline = max(mark.width, last.width) > 1.5 * height
-            if covered and down > -0.4 * height and not underline:
-                mark = join([joined.pop(), mark])
-        joined.append(mark)
-    return sorted(joined, key=lambda mark: mark.left + mark.right)
-
-
 def _runs(slices: Sequence[tuple[Mark, float]], height: float) -> list[_Run]:
     runs = []
     for start, (mark, price) in enumerate(slices):
@@ -189,12 +188,15 @@ def _spelt(characters: Sequence[Character], reject_below: float) -> str:
         return ""
     found = [character.mark for character in characters]
     height = lines.usual_height(found)
-    digits = np.array([str(character.label).isdigit() for character in characters])
+    digits = np.array([c.label is None or str(c.label).isdigit() for c in characters])
     left, right = np.array([(mark.left, mark.right) for mark in found]).T / height
     slack = np.maximum(np.where(digits, 0.5, 0.2) - (right - left), 0) / 2  # a 1 needs its room
     gaps = (left - slack)[1:] - (right + slack)[:-1]
     usual = max(float(np.quantile(gaps, 0.4, method="lower")), 0) if len(gaps) else 0
     widest = np.minimum(1.5 * usual + (0.45 if digits.all() else 0.2), 1.5)
-    names = (str(c.label) if c.confidence >= reject_below else UNREADABLE for c in characters)
+    names = (
+        UNREADABLE if c.label is None or c.confidence < reject_below else str(c.label)
+        for c in characters
+    )
     spaces = [False, *(gaps > widest)]
     return "".join(" " * int(space) + name for space, name in zip(spaces, names, strict=True))

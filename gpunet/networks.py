@@ -4,13 +4,15 @@ import math
 import re
 import runpy
 import string
-from collections.abc import Iterable, Sequence
+import traceback
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from gpunet.backend.geometry import Shape, framed
 from gpunet.codes import PRINTABLE
-from gpunet.errors import NetworkError
+from gpunet.errors import GpunetError, NetworkError
 from gpunet.layers import Conv, Custom, Dense, Local, MaxPool, Rbf, Subsample
 from gpunet.network import Network
 
@@ -154,12 +156,28 @@ def custom_layers(path: Path) -> list[type[Custom]]:
 def _run(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise NetworkError(f"There is no Python file {path}.")
-    return runpy.run_path(str(path))
+    with _blaming(path):
+        return runpy.run_path(str(path))
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Report a slip in the user's own code by its file and line."""
+    try:
+        yield
+    except GpunetError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        place = lines[-1] if lines else ""
+        raise NetworkError(f"{path}{place}: {type(error).__name__}: {error}") from error
 
 
 def _from_file(path: Path, sample_shape: Shape, outputs: int) -> Network:
     build = _run(path).get("network")
-    network = build(sample_shape, outputs) if callable(build) else None
+    with _blaming(path):
+        network = build(sample_shape, outputs) if callable(build) else None
     if not isinstance(network, Network):
         raise NetworkError(
             f"{path} must define network(input_shape, outputs), returning a gpunet.Network."

@@ -236,3 +236,19 @@ def test_the_command_trains_a_network_from_a_python_file(tmp_path, monkeypatch):
     assert "Sine" in run("summary", "own.py").stdout
     (tmp_path / "empty.py").touch()
     assert "must define network(" in refusal("summary", "empty.py")
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        (
+            "def network(shape, outputs):\n    return Dnese(3)",
+            "slip.py, line 2: NameError: name 'Dn",
+        ),
+        ("def network(shape):\n    pass", "slip.py: TypeError: network() takes 1 positional"),
+        ("def network(:", "slip.py: SyntaxError: invalid syntax (slip.py, line 1)"),
+    ],
+)
+def test_a_slip_in_a_networks_file_is_one_line_that_finds_it(code, cause, tmp_path):
+    (tmp_path / "slip.py").write_text(code)
+    assert cause in refusal("summary", tmp_path / "slip.py")

@@ -25,7 +25,7 @@ _WIDEST_MATRIX = 30
 def command(
     model_file: Path,
     others: tuple[Path, ...],
-    data: str,
+    data: str | None,
     label: str | None,
     input_range: tuple[float, float] | None,
     reject_below: float,
@@ -38,6 +38,8 @@ def command(
     from gpunet import sources
 
     model, predictor = options.open_models([model_file, *others], layers, device, engine)
+    data = sources.source_for(model.record, data)
+    note(f"Data: {data}")
     test = sources.for_testing(data, model.record, label=label, report=note)
     result = predictor.evaluate(
         test.inputs, test.labels, input_range=input_range, reject_below=reject_below

@@ -17,15 +17,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)
 
 
-def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
-    def decorate(function: F) -> F:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return decorate
-
-
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 device = click.option(
     "--device", default="auto", show_default=True, help="auto, cpu, gpu or gpu:N."
@@ -40,9 +31,8 @@ engine = click.option(
 label = click.option("--label", help="A table's label column: a name, a number, first or last.")
 data = click.option(
     "--data",
-    default="sample",
-    show_default=True,
-    help="sample, mnist, fashion-mnist, kmnist, or a path to IDX, .npz, class folders or a table.",
+    help="sample (the default), mnist, fashion-mnist, kmnist, or a path to IDX, .npz, "
+    "class folders or a table.",
 )
 test_data = click.option(
     "--test-data", help="A separate test set. Default: the data's own, or a fifth held out."
@@ -79,6 +69,12 @@ model = click.argument("model_file", metavar="MODEL", type=PATH)
 others = click.option(
     "--with", "others", type=PATH, multiple=True, help="Another model, for an ensemble. Repeatable."
 )
+workers = click.option("--workers", type=int, help="Processes. Default: one per core, or per GPU.")
+
+
+def folder_of_runs(default: str) -> Callable[[F], F]:
+    text = "The folder for results and models. Runs that it holds are not repeated."
+    return click.option("--out", type=PATH, default=default, show_default=True, help=text)
 
 
 def custom_layers(file: Path | None) -> "list[type[Custom]]":

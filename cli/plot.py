@@ -37,7 +37,7 @@ KINDS = ("curves", "confusion", "mistakes", "kernels", "layers")
 def command(
     model_file: Path,
     kinds: tuple[str, ...],
-    data: str,
+    data: str | None,
     label: str | None,
     input_range: tuple[float, float] | None,
     picture: Path | None,
@@ -57,8 +57,9 @@ def command(
 
     @cache
     def test() -> tuple[Any, Any]:
-        samples = sources.for_testing(data, model.record, label=label, report=note)
-        note(f"Data: {data}, {len(samples):,} samples")
+        source = sources.source_for(model.record, data)
+        samples = sources.for_testing(source, model.record, label=label, report=note)
+        note(f"Data: {source}, {len(samples):,} samples")
         return samples.inputs, samples.labels
 
     def followed() -> Any:
@@ -67,7 +68,7 @@ def command(
 
             return plots.layers(model, pictures.prepare(picture, model.record))
         if index >= len(inputs := test()[0]):
-            raise SettingError(f"--index is {index}, but {data} ends at {len(inputs) - 1}.")
+            raise SettingError(f"--index is {index}, but the data ends at {len(inputs) - 1}.")
         return plots.layers(model, inputs[index], input_range=input_range)
 
     draw = {
@@ -81,10 +82,9 @@ def command(
         try:
             figure = draw[kind]()
         except (DataError, SettingError) as error:
-            if kinds or data != "sample":
+            if kinds or data:
                 raise
-            needs_data = isinstance(error, DataError)
-            note(f"No {kind} plot. " + ("Name the model's --data." if needs_data else str(error)))
+            note(f"No {kind} plot. {error}")
             continue
         inputs = [model_file, *filter(None, [picture])]
         path = output_file(out, f"{model_file.stem}-{kind}.png", inputs)

@@ -1,6 +1,5 @@
 """A run's progress on stderr: a bar on a terminal, and plain lines anywhere."""
 
-import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,8 +9,6 @@ from .output import error_text, note
 
 if TYPE_CHECKING:
     from gpunet.fitting import Progress
-
-_LINES = 12
 
 
 @contextmanager
@@ -47,8 +44,8 @@ class Reporter:
                 note(f"Resuming at {progress.done / progress.total:.0%}")
         self.seen[1:] = [progress]
         self._show(progress.done / progress.total)
-        number = progress.done * recipe.epochs // progress.total
-        if epoch and (recipe.epochs - number) % math.ceil(recipe.epochs / _LINES) == 0:
+        if epoch and progress.landmark:
+            number = progress.done * recipe.epochs // progress.total
             line = f"epoch {number}/{recipe.epochs}  loss {epoch['loss']:.4f}"
             if "held_out_error" in epoch:
                 line += f"  test error {error_text(epoch['held_out_error'], self._classes)}"

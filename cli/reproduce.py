@@ -17,14 +17,8 @@ from .sweep import keeping_finished_runs, several, span
 @click.option("--epochs", type=int, help="Cut every run to this length, for a quick look.")
 @options.device
 @options.engine
-@click.option("--workers", type=int, help="Processes. Default: one per core, or per GPU.")
-@click.option(
-    "--out",
-    type=options.PATH,
-    default="reproduce",
-    show_default=True,
-    help="The folder for results and models. Runs that it holds are not repeated.",
-)
+@options.workers
+@options.folder_of_runs("reproduce")
 @options.as_json
 def command(seeds: list[range] | None, out: Path, as_json: bool, **arguments: Any) -> None:
     """Rerun the 1998 paper's table, and print our errors beside its own."""

@@ -71,19 +71,13 @@ def keeping_finished_runs(out: Path) -> Iterator[None]:
 )
 @options.device
 @options.engine
-@click.option("--workers", type=int, help="Processes. Default: one per core, or per GPU.")
+@options.workers
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
-@click.option(
-    "--out",
-    type=options.PATH,
-    default="sweep",
-    show_default=True,
-    help="The folder for results and models. Runs that it holds are not repeated.",
-)
+@options.folder_of_runs("sweep")
 @options.as_json
 def command(
     seeds: list[range] | None,
-    data: str,
+    data: str | None,
     test_data: str | None,
     label: str | None,
     task: str | None,
@@ -99,6 +93,7 @@ def command(
     from gpunet import sources
     from gpunet.sweeps.sweep import sweep
 
+    data = sources.source_for(None, data)
     material = sources.for_training(
         data, test=test_data, label=label, task=task, preparation=prepare, report=note
     )

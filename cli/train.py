@@ -43,7 +43,7 @@ from .progress import Reporter, bar
 @options.as_json
 def command(
     network: str | None,
-    data: str,
+    data: str | None,
     test_data: str | None,
     label: str | None,
     task: str | None,
@@ -72,6 +72,7 @@ def command(
         if out and out.is_file() and Path(source).is_file() and out.samefile(source):
             raise click.UsageError(f"--out would replace {source}. Give the model another name.")
     record = model_file.read(start, options.custom_layers(layers)) if start else None
+    data = sources.source_for(record, data)
     material = sources.for_training(
         data,
         test=test_data,
@@ -90,7 +91,7 @@ def command(
     record = record or material.untrained(name, seed)
     chosen = "" if start or network else ", chosen to suit the data"
     note(f"Network: {start or name}, {record.network.parameters:,} parameters{chosen}")
-    model = Model(record, device=device, engine=engine, seed=seed, scaling=material.scaling)
+    model = Model(record, device=device, engine=engine, seed=seed)
     note(f"Device: {model.engines.note}")
 
     classes = model.classes is not None
@@ -107,7 +108,7 @@ def command(
                     train.labels,
                     recipe=recipe or ("fine-tune" if start else "fast"),
                     input_range=input_range,
-                    held_out=(test.inputs, test.labels),
+                    held_out=(test.inputs, test.labels) if len(test) else None,
                     checkpoint=destination.checkpoint,
                     resume=resume,
                     progress=(reporter := Reporter(show, classes)),
@@ -121,7 +122,7 @@ def command(
 
     first, last = reporter.seen[0], reporter.seen[-1]
     speed = (last.done - first.done) / last.seconds if last.seconds else 0.0
-    error = model.history[-1]["held_out_error"]
+    error = model.history[-1].get("held_out_error")
     if as_json:
         return print_json(
             {
@@ -136,5 +137,6 @@ def command(
             }
         )
     say(f"Trained in {last.seconds:.1f} s on {model.device}, at {speed:,.0f} samples/s")
-    say(f"Test error: {error_text(error, classes)}")
+    if error is not None:
+        say(f"Test error: {error_text(error, classes)}")
     say(f"Saved {saved}")

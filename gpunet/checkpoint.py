@@ -67,9 +67,7 @@ class Checkpoint:
     def resume(
         self, recipe: Recipe, problem: Problem, start: Callable[[Recipe], Run]
     ) -> tuple[Run, list[Epoch]]:
-        """The run where the file left off; if none was written yet, `recipe` from its `start`."""
-        if not self._path.exists():
-            return start(recipe), []
+        """The run where the file left off. `recipe` is what the request comes to today."""
         with storage.reading(self._path, "checkpoint") as (facts, fetch):
             stored = _recipe(facts["recipe"])
             differences = self._differences(facts, describe(stored), describe(recipe))

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpunet.backend.base import Array, to_host
 from gpunet.errors import SettingError
-from gpunet.inference import classes_of
 from gpunet.model import Model
+from gpunet.pictures.preparation import style_of
 from gpunet.predictor import Predictor, beside
 from gpunet.scaling import Range
 
@@ -39,7 +39,7 @@ class Ensemble(Predictor):
 
     def probabilities(self, samples: Any, *, input_range: Range | None = None) -> Array:
         """(samples, classes)"""
-        classes_of(self.models[0].record)
+        self._need_classes()
         parts = [probabilities for probabilities, _ in self.judge(samples, input_range)]
         return beside(samples, np.concatenate(parts))
 
@@ -54,10 +54,11 @@ class Ensemble(Predictor):
 def _terms(model: Model) -> dict[str, Any]:
     """What the models of an ensemble must agree on."""
     record = model.record
+    style = style_of(record.preparation)  # its size and pen vary with the samples held out
     return {
         "classes": model.classes,
         "outputs": model.network.outputs,
         "sample shape": record.scaling and record.scaling.shape,
-        "picture preparation": record.preparation,
+        "picture preparation": style and style.dark,
         "columns": record.columns,
     }

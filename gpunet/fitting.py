@@ -18,9 +18,8 @@ from gpunet.checkpoint import Checkpoint
 from gpunet.engines.choice import Engines
 from gpunet.errors import DataError, DivergenceError, SettingError
 from gpunet.inference import Intake
-from gpunet.losses import SquaredError
 from gpunet.model_file import describe, describe_network
-from gpunet.pictures.preparation import decide
+from gpunet.pictures.preparation import decide, style_of
 from gpunet.predictor import joined
 from gpunet.recipes import Problem, Recipe
 from gpunet.record import Epoch, Record
@@ -28,7 +27,7 @@ from gpunet.scaling import Pixels, Range
 from gpunet.targets import Classes, Quantities, labels_for
 from gpunet.training import Run, train
 
-_HELD_OUT_LOOKS = 12
+_LANDMARKS = 12
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,8 @@ class Progress:
     """Spent on training steps in this call."""
     finished: Epoch | None = None
     """The epoch that has just ended, if one has."""
+    landmark: bool = False
+    """That epoch is one of about a dozen, the last among them, that are scored and shown."""
 
 
 class Lesson:
@@ -54,14 +55,13 @@ class Lesson:
         record: Record,
         samples: Any,
         labels: Any,
-        scaling: str = "auto",
         input_range: Range | None = None,
         squared_error: bool = False,
     ) -> None:
-        self.intake = Intake.of(record, samples, scaling, input_range, training=True)
+        self.intake = Intake.of(record, samples, input_range, training=True)
         labels = labels_for(labels, len(self.intake))
         goal = record.targets or targets.infer(
-            labels, record.network, squared_error, scaling != "none"
+            labels, record.network, squared_error, rescale=record.scaling_kind != "none"
         )
         prepare = record.preparation or decide(self.intake.samples, self.intake.scaling)
         self.record = replace(
@@ -74,7 +74,8 @@ class Lesson:
         if not record.network.parameters:
             raise SettingError("The network has no trainable parameters.")
         pictures = isinstance(self.intake.scaling, Pixels) and len(self.intake.scaling.shape) == 3
-        self.problem = Problem(record.network, len(labels), pictures, classes)
+        strokes = style_of(prepare) is not None
+        self.problem = Problem(record.network, len(labels), pictures, classes, strokes)
 
     def start(self, recipe: Recipe, seed: int, vector: Array) -> Run:
         state = np.zeros((1 + recipe.optimizer.slots, len(vector)), np.float32)
@@ -98,11 +99,8 @@ class Lesson:
             )
         record = self.so_far(run, epochs)
         # The last step may have left weights that are finite, and yet overflow.
-        next(
-            inference.outputs(
-                record, engines, replace(self.intake, samples=self.intake.samples[:8])
-            )
-        )
+        few = replace(self.intake, samples=self.intake.samples[:8])
+        next(inference.outputs(record, engines, few))
         if not self.problem.classes:
             return record
         screen = rejection.learn(self.intake.scaling, self.inputs, record.screen)
@@ -130,78 +128,11 @@ class Lesson:
         }
 
 
-def fit(
-    record: Record,
-    engines: Engines,
-    samples: Any,
-    labels: Any,
-    *,
-    seed: int,
-    scaling: str,
-    recipe: str | Recipe,
-    settings: Mapping[str, Any],
-    input_range: Range | None,
-    held_out: tuple[Any, Any] | None,
-    checkpoint: Path | None,
-    resume: bool,
-    progress: Callable[[Progress], None],
-) -> Record:
-    """See `Model.fit`."""
-    lesson = Lesson(record, samples, labels, scaling, input_range, _squared(recipe, settings))
-    request, recipe = recipe, recipes.resolve(recipe, lesson.problem, settings)
-    if held_out is not None and (not isinstance(held_out, tuple | list) or len(held_out) != 2):
-        raise SettingError("held_out must be a pair: (samples, labels).")
-    exam = Exam(lesson.record, *held_out, input_range) if held_out else None
-    start, keeper = partial(lesson.start, seed=seed, vector=record.vector), None
-    if checkpoint:
-        identity = lesson.identity(seed) | {"test data": exam.digest() if exam else None}
-        keeper = Checkpoint(checkpoint, identity, request, settings)
-    elif resume:
-        raise SettingError("resume=True needs checkpoint=, the file to resume from.")
-    run, epochs = (
-        keeper.resume(recipe, lesson.problem, start) if keeper and resume else (start(recipe), [])
-    )
-    recipe = run.recipe  # a checkpoint brings its own
-
-    def report(finished: Epoch | None = None) -> None:
-        name, total = engines.pick(recipe.batch_size).name, recipe.epochs * len(lesson.inputs)
-        progress(Progress(recipe, name, run.position, total, seconds, finished))
-
-    def keep(moment: tuple[Run, list[Epoch]]) -> None:
-        if keeper and not moment[0].diverged:
-            keeper.save(*moment)
-
-    moment, seconds = (run, epochs), 0.0
-    keep(moment)
-    report()
-    try:
-        clock = time.perf_counter()
-        for (run,) in train(engines, lesson.intake.feed, lesson.inputs, lesson.targets, moment[:1]):
-            seconds += time.perf_counter() - clock
-            epoch = None if run.diverged else lesson.epoch(run)
-            if (
-                epoch
-                and exam
-                and (recipe.epochs - len(epochs) - 1) % math.ceil(recipe.epochs / _HELD_OUT_LOOKS)
-                == 0
-            ):
-                epoch["held_out_error"] = exam.error(lesson.so_far(run, ()), engines)
-            epochs = [*epochs, epoch] if epoch else epochs
-            moment = run, epochs  # one assignment, so that Ctrl-C finds the two in step
-            if keeper and keeper.due:
-                keep(moment)
-            report(epoch)
-            clock = time.perf_counter()
-    finally:
-        keep(moment)
-    return lesson.finish(engines, run, epochs)
-
-
 class Exam:
     """Samples that a model is scored on but never learns from."""
 
     def __init__(self, record: Record, samples: Any, labels: Any, stated: Range | None) -> None:
-        self._intake = Intake.of(record, samples, "auto", stated)
+        self._intake = Intake.of(record, samples, stated)
         self._labels = labels_for(labels, len(self._intake))
         self._encoded = inference.targets_of(record).encode(self._labels)
 
@@ -218,14 +149,74 @@ class Exam:
         return float((answers != self._encoded).mean())
 
 
-def _squared(recipe: str | Recipe, settings: Mapping[str, Any]) -> bool:
-    """Whether the squared error was asked for, which makes a row of 0s and a 1 wanted values."""
-    loss = settings.get("loss") or getattr(recipe, "loss", None)
-    return recipe == "backprop" if loss is None else is_squared_error(loss)
+class Course:
+    """One run of a lesson. The arguments are those of `Model.fit`."""
 
+    def __init__(
+        self,
+        lesson: Lesson,
+        recipe: str | Recipe,
+        settings: Mapping[str, Any],
+        seed: int,
+        held_out: tuple[Any, Any] | None,
+    ) -> None:
+        self._lesson, self._request, self._seed = lesson, (recipe, settings), seed
+        self._recipe = recipes.resolve(recipe, lesson.problem, settings)
+        if held_out is not None and (not isinstance(held_out, tuple | list) or len(held_out) != 2):
+            raise SettingError("held_out must be a pair: (samples, labels).")
+        self._exam = Exam(lesson.record, *held_out, lesson.intake.stated) if held_out else None
+        self._checkpoint: Checkpoint | None = None
+        # The run and its finished epochs are assigned as one, so that Ctrl-C finds them in step.
+        self._moment: tuple[Run, list[Epoch]] = self._start(self._recipe), []
 
-def is_squared_error(loss: object) -> bool:
-    return isinstance(loss, SquaredError) or loss in ("squared-error", "squared_error")
+    def keep_in(self, path: Path, resume: bool) -> None:
+        """Write checkpoints to `path` and, with `resume`, go on from the one that is there."""
+        identity = self._lesson.identity(self._seed)
+        identity["test data"] = self._exam.digest() if self._exam else None
+        self._checkpoint = Checkpoint(path, identity, *self._request)
+        if resume and path.exists():
+            self._moment = self._checkpoint.resume(self._recipe, self._lesson.problem, self._start)
+            self._recipe = self._moment[0].recipe
+
+    def complete(self, engines: Engines, progress: Callable[[Progress], None]) -> Record:
+        """Train to the end, and return the trained model."""
+        lesson, recipe, (run, _) = self._lesson, self._recipe, self._moment
+        report = partial(Progress, recipe, engines.for_job(run.job(lesson.intake.feed)).name)
+        total, seconds = recipe.epochs * len(lesson.inputs), 0.0
+        stretches = train(engines, lesson.intake.feed, lesson.inputs, lesson.targets, [run])
+        self._keep()
+        progress(report(run.position, total, seconds))
+        try:
+            clock = time.perf_counter()
+            for (run,) in stretches:
+                seconds += time.perf_counter() - clock
+                epoch, landmark = self._advance(run, engines)
+                if self._checkpoint and self._checkpoint.due:
+                    self._keep()
+                progress(report(run.position, total, seconds, epoch, landmark))
+                clock = time.perf_counter()
+        finally:
+            self._keep()
+        return lesson.finish(engines, *self._moment)
+
+    def _start(self, recipe: Recipe) -> Run:
+        return self._lesson.start(recipe, self._seed, self._lesson.record.vector)
+
+    def _advance(self, run: Run, engines: Engines) -> tuple[Epoch | None, bool]:
+        """Move on to `run`. Returns the epoch that it ends, if any, and if that is a landmark."""
+        epochs, count = self._moment[1], self._recipe.epochs
+        if run.diverged or not (epoch := self._lesson.epoch(run)):
+            self._moment = run, epochs
+            return None, False
+        landmark = (count - len(epochs) - 1) % math.ceil(count / _LANDMARKS) == 0
+        if landmark and self._exam:
+            epoch["held_out_error"] = self._exam.error(self._lesson.so_far(run, ()), engines)
+        self._moment = run, [*epochs, epoch]
+        return epoch, landmark
+
+    def _keep(self) -> None:
+        if self._checkpoint and not self._moment[0].diverged:
+            self._checkpoint.save(*self._moment)
 
 
 def _digest(arrays: Iterable[Array]) -> str:

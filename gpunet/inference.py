@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gpunet import scaling, targets
+from gpunet import rejection, scaling, targets
 from gpunet.backend.base import Array, to_host
 from gpunet.engines.base import Feed
 from gpunet.engines.choice import Engines
-from gpunet.errors import DivergenceError, SettingError
+from gpunet.errors import DivergenceError
 from gpunet.losses import Loss
 from gpunet.recipes import usual_loss
 from gpunet.record import Record
@@ -29,11 +29,11 @@ class Intake:
 
     @classmethod
     def of(
-        cls, record: Record, samples: Any, kind: str, stated: Range | None, training: bool = False
+        cls, record: Record, samples: Any, stated: Range | None, training: bool = False
     ) -> "Intake":
         samples, stated = numeric(samples), scaling.valid_range(stated)
         own = record.scaling or scaling.infer(
-            samples, record.network.input_shape, kind, stated, training
+            samples, record.network.input_shape, record.scaling_kind, stated, training
         )
         samples = arrange(samples, own.shape)
         own.check(samples, stated)
@@ -76,20 +76,23 @@ def targets_of(record: Record) -> Targets:
     return record.targets or targets.presumed(record.network)
 
 
-def classes_of(record: Record) -> Classes:
-    classes = targets_of(record)
-    if not isinstance(classes, Classes):
-        raise SettingError("This model predicts quantities, not classes. Use predict.")
-    return classes
-
-
 def loss_of(record: Record) -> Loss:
     return record.loss or usual_loss(record.network, isinstance(targets_of(record), Classes))
 
 
-def softmax(scores: Array) -> Array:
+def probabilities(record: Record, y: Array) -> Array:
+    """softmax(gain * y), with the gain of the loss that the model was trained by."""
+    scores = loss_of(record).gain * y
     shares = np.exp(scores - scores.max(1, keepdims=True))
     return shares / shares.sum(1, keepdims=True)
+
+
+def judgement(record: Record, y: Array, likeness: Array | float = 1.0) -> tuple[Array, Array]:
+    """The probability of each class, and the confidence in it: see `gpunet.rejection`."""
+    shares = probabilities(record, y)
+    confidence = shares * rejection.nearness(record.network, y)
+    confidence *= likeness
+    return shares, confidence
 
 
 def winners(record: Record, y: Array) -> Array:

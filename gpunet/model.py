@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from threading import RLock
@@ -9,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from gpunet import fitting, inference, model_file, rejection, targets, wide
+from gpunet import inference, model_file, targets, wide
 from gpunet.backend.base import Array, to_host
 from gpunet.engines.choice import Engines
-from gpunet.errors import NetworkError
-from gpunet.fitting import Progress
+from gpunet.errors import NetworkError, SettingError
+from gpunet.fitting import Course, Lesson, Progress
 from gpunet.inference import Intake
 from gpunet.layers import Custom
 from gpunet.losses import Loss
 from gpunet.network import Network
 from gpunet.predictor import Predictor, beside, joined
-from gpunet.recipes import Recipe, look_up, named_loss, usual_loss
+from gpunet.recipes import Recipe, asks_squared_error, look_up, named_loss, usual_loss
 from gpunet.record import Epoch, Record
 from gpunet.scaling import KINDS, Range, Scaling
 from gpunet.settings import number
@@ -44,22 +45,29 @@ class Model(Predictor):
         classes: Iterable[Any] | None = None,
         scaling: str = "auto",
     ) -> None:
-        seed = number("The seed", seed, 0, 2**128, whole=True)
+        self.seed = number("The seed", seed, 0, 2**128, whole=True)
         look_up(dict.fromkeys(KINDS), scaling, "scaling")
         if isinstance(network, Network):
-            network.check_size()
-            network = Record(network, network.initial(np.random.default_rng(seed)))
-        if not isinstance(network, Record):
+            record = Record.drawn(network, self.seed)
+        elif isinstance(network, Record):
+            record = network
+        else:
             raise NetworkError(f"A model needs a gpunet.Network, not {type(network).__name__}.")
-        self.record = network
-        if classes is not None:
-            self.record = replace(network, targets=Classes.of(classes, network.network))
-        self.seed, self._scaling = seed, scaling
-        self.engines = Engines(self.network, device, engine)
+        self.record = replace(
+            record,
+            targets=record.targets if classes is None else Classes.of(classes, record.network),
+            scaling_kind=record.scaling_kind if scaling == "auto" else scaling,
+        )
+        self.engines, self._place = Engines(self.network, device, engine), (device, engine)
         self._lock = RLock()  # the engines' buffers serve one call at a time
 
     def __repr__(self) -> str:
         return f"<Model: {self.network.parameters:,} parameters on {self.device}>"
+
+    def __reduce__(self) -> tuple[Callable[[Record], "Model"], tuple[Record]]:
+        """A copy, or a pickle once it is opened, asks anew for the same device and engine."""
+        device, engine = self._place
+        return partial(Model, device=device, engine=engine, seed=self.seed), (self.record,)
 
     @property
     def network(self) -> Network:
@@ -77,7 +85,7 @@ class Model(Predictor):
     @property
     def history(self) -> list[Epoch]:
         """Every epoch that the model has been trained for."""
-        return list(self.record.history)
+        return [epoch.copy() for epoch in self.record.history]
 
     @property
     def parameters(self) -> dict[str, Array]:
@@ -107,24 +115,16 @@ class Model(Predictor):
         and so on. `held_out` is (samples, labels) to score along the way. The run is kept in the
         file `checkpoint`, which `resume` continues from. The model changes only if the run ends.
         """
-        before = len(self.record.history)
+        if resume and not checkpoint:
+            raise SettingError("resume=True needs checkpoint=, the file to resume from.")
+        squared_error = asks_squared_error(settings.get("loss"), recipe)
         with self._lock:
-            self.record = fitting.fit(
-                self.record,
-                self.engines,
-                samples,
-                labels,
-                seed=self.seed,
-                scaling=self._scaling,
-                recipe=recipe,
-                settings=settings,
-                input_range=input_range,
-                held_out=held_out,
-                checkpoint=Path(checkpoint) if checkpoint else None,
-                resume=resume,
-                progress=progress,
-            )
-        return self.history[before:]
+            lesson = Lesson(self.record, samples, labels, input_range, squared_error)
+            course = Course(lesson, recipe, settings, self.seed, held_out)
+            if checkpoint:
+                course.keep_in(Path(checkpoint), resume)
+            self.record = course.complete(self.engines, progress)
+            return self.history[len(lesson.record.history) :]
 
     def predict(self, samples: Any, *, input_range: Range | None = None) -> Array:
         goal = inference.targets_of(self.record)
@@ -135,9 +135,8 @@ class Model(Predictor):
 
     def probabilities(self, samples: Any, *, input_range: Range | None = None) -> Array:
         """(samples, classes). The largest wins, for every classifier."""
-        inference.classes_of(self.record)
-        gain = inference.loss_of(self.record).gain
-        return self._map(samples, input_range, lambda y: inference.softmax(gain * y))
+        self._need_classes()
+        return self._map(samples, input_range, partial(inference.probabilities, self.record))
 
     def outputs(self, samples: Any, *, input_range: Range | None = None) -> Array:
         """The last layer's values; for LeNet-5, the squared distances to the centres."""
@@ -145,14 +144,11 @@ class Model(Predictor):
 
     def judge(self, samples: Any, input_range: Range | None) -> Iterator[tuple[Array, Array]]:
         record, intake = self.record, self._intake(samples, input_range)
-        loss = inference.loss_of(record)
         with self._lock:
             for _, stored, y in inference.outputs(record, self.engines, intake):
-                probabilities = inference.softmax(loss.gain * y)
-                confidence = probabilities * rejection.nearness(record.network, y)
-                if record.screen:
-                    confidence *= record.screen.likeness(intake.scaling, stored)[:, None]
-                yield probabilities, confidence
+                screen = record.screen
+                likeness = screen.likeness(intake.scaling, stored)[:, None] if screen else 1.0
+                yield inference.judgement(record, y, likeness)
 
     def activations(self, samples: Any, *, input_range: Range | None = None) -> dict[str, Array]:
         """{layer: (samples, *its shape)}, after each layer's activation function."""
@@ -175,7 +171,7 @@ class Model(Predictor):
         record, intake = self.record, self._intake(samples, input_range)
         labels = labels_for(labels, len(intake))
         goal = record.targets or targets.infer(
-            labels, self.network, fitting.is_squared_error(loss), rescale=False
+            labels, self.network, asks_squared_error(loss), rescale=False
         )
         classes = isinstance(goal, Classes)
         loss = named_loss(
@@ -192,10 +188,7 @@ class Model(Predictor):
 
         LeNet-5 gives one window per 4 pixels.
         """
-        return beside(
-            pictures,
-            wide.scan(self.record, self.engines.backend, pictures, input_range, self._scaling),
-        )
+        return beside(pictures, wide.scan(self.record, self.engines.backend, pictures, input_range))
 
     def scaling_for(self, samples: Any) -> Scaling:
         """The scaling that these samples get: the trained model's own, or one that suits them."""
@@ -206,7 +199,7 @@ class Model(Predictor):
         model_file.write(Path(path), self.record)
 
     def _intake(self, samples: Any, input_range: Range | None) -> Intake:
-        return Intake.of(self.record, samples, self._scaling, input_range)
+        return Intake.of(self.record, samples, input_range)
 
     def _map(
         self, samples: Any, input_range: Range | None, read: Callable[[Array], Array]

@@ -19,7 +19,7 @@ from gpunet.recipes import named_loss
 from gpunet.record import Epoch, Record
 from gpunet.rejection import Screen
 from gpunet.samples import fits
-from gpunet.scaling import SCALINGS, Pixels
+from gpunet.scaling import KINDS, SCALINGS, Pixels
 from gpunet.targets import TARGETS, Quantities
 
 _BUILT_IN = {kind.__name__: kind for kind in BUILT_IN}
@@ -37,6 +37,8 @@ def write(path: Path, record: Record) -> None:
         "preparation": record.preparation,
         "columns": record.columns,
     }
+    if not record.scaling:
+        facts["scaling_kind"] = record.scaling_kind
     storage.write(path, "model", record.network.views(record.vector), facts)
 
 
@@ -58,6 +60,7 @@ def read(path: Path, layers: Iterable[type[Custom]] = ()) -> Record:
             tuple(epochs_of(facts["history"])),
             facts["preparation"],
             frozen(facts["columns"]),
+            facts.get("scaling_kind", "auto"),
         )
         _check(record)
         return record
@@ -158,6 +161,8 @@ def _check(record: Record) -> None:
     targets, columns = record.targets, record.columns
     if scaling and not fits(scaling.shape, network.input_shape):
         raise ValueError("its samples' shape does not suit its network")
+    if record.scaling_kind not in KINDS:
+        raise ValueError("its kind of scaling is unknown")
     if targets and any(len(part) != network.outputs for part in vars(targets).values()):
         raise ValueError("its classes or targets do not match its outputs")
     if record.loss:

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from gpunet import sources
-from gpunet.sources import Report
+from gpunet.data.reading import Report
 from gpunet.sweeps import grid
 from gpunet.sweeps.dealing import complete
 from gpunet.sweeps.ranking import Row
@@ -53,10 +53,8 @@ def reproduce(
 
     Nothing is chosen by these scores. Runs that the folder `out` holds are not repeated.
     """
-    material, seeds = (
-        sources.for_training(data, report=report),
-        list(islice(seeds, grid.MAX_RUNS + 1)),
-    )
+    seeds = list(islice(seeds, grid.MAX_RUNS + 1))
+    material = sources.for_training(data, report=report)
     shared = Shared(material.dataset.train, material.dataset.test, None, engine)
     report(f"Data: {len(shared.train):,} samples to train on, {len(shared.validation):,} to test")
     rows = [
@@ -66,7 +64,7 @@ def reproduce(
         if error
     ]
     cells = [
-        grid.cells(material, material.scaling, shared, seeds, {**settings, "epochs": epochs})[0]
+        grid.cells(material, shared, seeds, {**settings, "epochs": epochs})[0]
         for settings, _ in rows
     ]
     results, _ = complete(shared, cells, out, device, workers, None, report)

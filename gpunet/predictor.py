@@ -71,9 +71,12 @@ class Predictor(ABC):
             self.classes, truth, positions, confidence, confidence < reject_below
         )
 
-    def _winners(self, samples: Any, input_range: Range | None) -> tuple[Array, Array]:
+    def _need_classes(self) -> None:
         if self.classes is None:
             raise SettingError("This model predicts quantities, not classes. Use predict.")
+
+    def _winners(self, samples: Any, input_range: Range | None) -> tuple[Array, Array]:
+        self._need_classes()
         positions, confidence = [], []
         for probabilities, trust in self.judge(samples, input_range):
             positions.append(probabilities.argmax(1))

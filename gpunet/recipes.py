@@ -55,10 +55,13 @@ class Problem:
     samples: int
     pictures: bool
     classes: bool
+    strokes: bool = True
+    """The pictures are pen strokes, whose size and slant say little about their class."""
 
     @property
     def warps_help(self) -> bool:
-        return self.pictures and self.classes and len(self.network.input_shape) == 3
+        convolutional = len(self.network.input_shape) == 3
+        return self.pictures and self.strokes and self.classes and convolutional
 
 
 def fast(problem: Problem) -> Recipe:
@@ -120,7 +123,7 @@ def backprop(problem: Problem) -> Recipe:
 
 
 def fine_tune(problem: Problem) -> Recipe:
-    """A short, gentle `fast`, which learns a few new samples and keeps what the model knew."""
+    """A short, gentle `fast`, which learns a few new samples and forgets little."""
     quick = fast(problem)
     return replace(quick, epochs=min(quick.epochs, 30), lr=quick.lr / 20)
 
@@ -176,6 +179,13 @@ def named_loss(loss: str | Loss, network: Network, classes: bool) -> Loss:
     if not classes and not isinstance(loss, SquaredError):
         raise SettingError(f"The {loss.name} loss is for classes, and the targets are quantities.")
     return loss
+
+
+def asks_squared_error(loss: object, recipe: object = None) -> bool:
+    """Whether a request means that loss, which makes a row of 0s and a 1 wanted values."""
+    if not (loss := loss or getattr(recipe, "loss", None)):
+        return recipe == "backprop"
+    return isinstance(loss, SquaredError) or loss in ("squared-error", "squared_error")
 
 
 def look_up(table: Mapping[str, T], name: str, what: str) -> T:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NotRequired, TypedDict
 
+import numpy as np
+
 from gpunet.backend.base import Array
 from gpunet.losses import Loss
 from gpunet.network import Network
@@ -34,6 +36,14 @@ class Record:
     """How a picture file becomes a sample: see `gpunet.pictures.preparation`."""
     columns: tuple[str, ...] | None = None
     """The features' names, where a table's header gave them."""
+    scaling_kind: str = "auto"
+    """The kind of `scaling` to learn, and to use until then: one of `scaling.KINDS`."""
 
     def __post_init__(self) -> None:
         self.vector.flags.writeable = False  # so engines can tell by identity that it is loaded
+
+    @classmethod
+    def drawn(cls, network: Network, seed: int) -> "Record":
+        """A model that knows nothing yet, with weights drawn from the seed."""
+        network.check_size()
+        return cls(network, network.initial(np.random.default_rng(seed)))

@@ -1,20 +1,19 @@
 """Where data sets meet models: loading for a model, and a new model for a data set."""
 
-from collections.abc import Callable
+import string
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from gpunet import data, networks
 from gpunet.backend.base import Array
 from gpunet.backend.geometry import Shape
 from gpunet.data import idx
-from gpunet.data.reading import Prepare
-from gpunet.errors import SettingError
+from gpunet.data.reading import Prepare, Report
+from gpunet.errors import DataError, SettingError
+from gpunet.inference import targets_of
 from gpunet.network import Network
 from gpunet.pictures.preparation import check, decide, in_units, overridden, style_of
 from gpunet.record import Record
@@ -23,8 +22,6 @@ from gpunet.targets import Classes, Quantities
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-Report = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -36,15 +33,13 @@ class Material:
     """See `Record.preparation`. With None, training decides."""
     from_files: bool = False
     """The samples were picture files, so they span 0..255 however dark they are."""
+    from_arrays: bool = False
+    """They are the caller's own arrays, whose rows may be pictures, as `Model.fit` takes them."""
 
     @property
     def sample_shape(self) -> Shape:
         shape = self.dataset.train.inputs.shape[1:]
         return (1, *shape) if len(shape) == 2 else shape
-
-    @property
-    def scaling(self) -> str:
-        return "pictures" if len(self.sample_shape) == 3 else "features"
 
     @property
     def suited_network(self) -> str:
@@ -55,10 +50,10 @@ class Material:
         classes = self.dataset.classes
         if isinstance(network, str):
             network = networks.named(network, self.sample_shape, classes or 1)
-        network.check_size()
-        return Record(
-            network,
-            network.initial(np.random.default_rng(seed)),
+        kind = "pictures" if len(self.sample_shape) == 3 else "features"
+        return replace(
+            Record.drawn(network, seed),
+            scaling_kind="auto" if self.from_arrays else kind,
             scaling=Pixels(self.sample_shape) if self.from_files else None,
             targets=Classes.of(classes, network) if classes else None,
             preparation=self.preparation,
@@ -89,6 +84,7 @@ def for_training(
         seed=seed,
         columns=like.columns if like else None,
         report=report,
+        tuning=bool(like and like.targets),
     )
     shape, chosen, units = _settled(source, check(preparation), like)
     if not chosen and test and _is_folder(test):  # its files are prepared like the arrays
@@ -117,6 +113,17 @@ def for_testing(
         report=report,
     )
     return _in_units(samples, source, record.scaling)
+
+
+def source_for(record: Record | None, source: str | None) -> str:
+    """The data that was named, or else the shipped sample, unless the model is of other things."""
+    if source is not None or record is None:
+        return "sample" if source is None else source
+    goal = targets_of(record)
+    names = set(map(str, goal.names)) if isinstance(goal, Classes) else set()
+    if record.preparation == "plain" or not names >= set(string.digits):
+        raise DataError("The model is not one of handwritten digits. Name its data with --data.")
+    return "sample"
 
 
 def _settled(

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpunet.backend.base import Array, to_host
-from gpunet.data.labels import is_whole, natural_key
+from gpunet.data.labels import is_one_hot, is_whole, natural_key
 from gpunet.data.limits import MAX_CLASSES, MAX_LABEL
 from gpunet.errors import DataError, LimitError
 from gpunet.layers.activations import ACTIVATIONS
@@ -49,7 +49,7 @@ class Classes:
     def encode(self, labels: Array) -> Array:
         """Each label's position. Where the classes are words, positions may stand for them."""
         names = np.array(self.names)
-        if _is_one_hot(labels) and labels.shape[1] == len(names):
+        if is_one_hot(labels) and labels.shape[1] == len(names):
             return labels.argmax(1).astype(np.int32)
         labels = _flat(labels)
         if labels.dtype.kind == "U":
@@ -64,7 +64,8 @@ class Classes:
         if (unknown := names[found] != labels).any():
             raise DataError(
                 f"The label {labels[unknown][0].item()!r} is not one of the model's classes: "
-                f"{_some(self.names)}. A new model takes others as Model(..., classes=[...])."
+                f"{_some(self.names)}. Remove its samples, or train a new model (in Python, name "
+                "its classes: Model(..., classes=[...]))."
             )
         return found.astype(np.int32)
 
@@ -117,7 +118,7 @@ def presumed(network: Network) -> Targets:
 def infer(labels: Array, network: Network, squared_error: bool, rescale: bool) -> Targets:
     """One label per sample means classes; one value per output means regression."""
     per_output = labels[0].size == network.outputs and labels.dtype.kind != "U"
-    if per_output and (squared_error or not _is_one_hot(labels)):
+    if per_output and (squared_error or not is_one_hot(labels)):
         return _quantities(columns(labels, network.outputs), network, rescale)
     targets = presumed(network)
     if labels.dtype.kind == "U":
@@ -190,12 +191,6 @@ def _flat(labels: Array) -> Array:
             "output per target value."
         )
     return labels.astype(np.int64)
-
-
-def _is_one_hot(labels: Array) -> bool:
-    if labels.ndim != 2 or labels.shape[1] < 2 or labels.dtype.kind not in "biuf":
-        return False
-    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all())
 
 
 def _check_count(classes: int) -> None:

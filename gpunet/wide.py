@@ -32,13 +32,8 @@ def step(network: Network) -> int:
     return int(np.prod([_stride(stage) for stage in _front(network)]))
 
 
-def scan(
-    record: Record, backend: Backend, pictures: Any, stated: Range | None, kind: str = "auto"
-) -> Array:
-    """(samples, windows, outputs). Window k sees the padded picture from column k * step on.
-
-    `kind` is the scaling for a model that has not learnt one.
-    """
+def scan(record: Record, backend: Backend, pictures: Any, stated: Range | None) -> Array:
+    """(samples, windows, outputs). Window k sees the padded picture from column k * step on."""
     network, pictures = record.network, numeric(pictures)
     if len(network.input_shape) != 3 or not (front := _front(network)):
         raise NetworkError("Only a network that starts with unpadded 2-D convolutions can scan.")
@@ -51,12 +46,13 @@ def scan(
         margin = height - pictures.shape[2]
         if not fits(window := (maps, height - margin, width - margin), network.input_shape):
             raise DataError(f"The pictures are {window[1]} high, but the network takes {height}.")
+        kind = record.scaling_kind
         own = infer(pictures, pictures.shape[1:], kind, valid_range(stated), training=False)
         own = replace(own, shape=window)
     if across < own.shape[2]:
         raise DataError(f"The pictures are {across} wide, but a window is {own.shape[2]}.")
     wider = replace(own, shape=(*own.shape[:2], across))
-    intake = Intake.of(replace(record, scaling=wider), pictures, kind, stated)
+    intake = Intake.of(replace(record, scaling=wider), pictures, stated)
 
     extra, shared, back = across - own.shape[2], front[-1].output, network.stages[len(front) :]
     count = extra // step(network) + 1

@@ -90,6 +90,43 @@ def test_fine_tuning_starts_from_the_model_and_leaves_it_alone():
     assert (tuned.outputs(bars()[0]) == base.outputs(bars()[0])).all()
 
 
+@pytest.mark.parametrize("labels", [[4], [4, 4, 4], list(range(10))])
+def test_fine_tuning_learns_from_every_one_of_a_few_samples(labels):
+    lenet().save("m")
+    x, y = digits().test.inputs[:300], digits().test.labels[:300]
+    own = np.stack([x[y == label][n % 3] for n, label in enumerate(labels)])
+    np.savez("own.npz", x=own, y=labels)
+    np.savez("all.npz", x=x, y=y)
+    command, wanted = ("train", "--from", "m", "--data", "own.npz"), lenet()
+    wanted.fit(own, labels, recipe="fine-tune")
+    result = as_json(*command)
+    assert result["test_error"] is None
+    assert (gpunet.load(result["model_file"]).outputs(x) == wanted.outputs(x)).all()
+    assert wanted.gradients(own, labels)[0] < lenet().gradients(own, labels)[0]
+    assert "Test error" not in run(*command).stdout
+    tested = as_json(*command, "--test-data", "all.npz")
+    assert tested["test_error"] == (wanted.predict(x) != y).mean()
+
+
+def test_fine_tuning_holds_a_fifth_of_many_samples_out_and_refuses_new_classes():
+    run(*QUICK, "--out", "m")
+    command = ("train", "--from", "m", "--epochs", 1, "--data")
+    assert "80 samples to train on and 20 to test" in run(*command, save_bars("a.npz", 100)).stderr
+    assert "label 7 is not one of" in refusal(*command, save_bars("b.npz", names=(0, 1, 7)))
+
+
+def test_the_shipped_digits_are_no_default_for_a_model_of_other_pictures():
+    noise = np.random.default_rng(0).integers(0, 256, (20, 28, 28), np.uint8)
+    np.savez("noise.npz", x=noise, y=np.arange(20) % 10)
+    run("train", "--data", "noise.npz", "--epochs", 1, "--out", "m")
+    for command in (("eval", "m"), ("plot", "m", "confusion"), ("train", "--from", "m")):
+        assert "Name its data with --data" in refusal(*command)
+    asked = run("eval", "m", "--data", "sample")
+    assert "on 2,000 samples" in asked.stdout
+    assert "trained on or not" not in asked.stderr
+    assert "trained on or not" in run("eval", "m", "--data", "noise.npz").stderr
+
+
 def test_a_table_of_quantities_is_a_regression():
     x = blobs(200)[0]
     table = np.c_[x, 100 + 20 * x[:, 0]]

@@ -101,7 +101,6 @@ def test_a_class_missing_from_the_test_half_shifts_no_label(tmp_path, halves):
     assert data.classes == ("2", "10", "A")
     assert data.test.inputs.shape == (3, 28, 28)
     assert data.test.labels.tolist() == ["10"] * 3
-    assert load_test(tmp_path, classes=data.classes).labels.tolist() == ["10"] * 3
 
 
 @pytest.mark.parametrize("names", [("car", "train"), ("01", "1")])

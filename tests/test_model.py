@@ -1,12 +1,16 @@
 """The model's methods, the spellings of samples and labels, regression and ensembles."""
 
+import copy
+import pickle
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from examples import bars, blobs, digits, lenet
 
-from gpunet import Ensemble, Model, Network, evaluation, networks
+from gpunet import Ensemble, Model, Network, evaluation, load, networks
+from gpunet.errors import SettingError
 from gpunet.layers import Conv, Dense
 
 PICTURES = {
@@ -158,6 +162,58 @@ def test_parameters_are_copies_and_set_parameters_is_their_inverse():
     parameters["C1.weight"][...] = 0
     assert (other.outputs(x) == wanted).all()
     assert (model.outputs(x) == wanted).all()
+
+
+@pytest.mark.parametrize(
+    "twin", [copy.copy, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))]
+)
+def test_a_copy_answers_and_trains_as_the_model_does_and_leaves_it_alone(twin):
+    x, y = bars()
+    model = Model(networks.linear(64, 3), seed=5, classes="abc")
+    model.fit(x, y, epochs=1)
+    before, other = model.outputs(x), twin(model)
+    assert (other.outputs(x) == before).all()
+    assert (twin(Ensemble([model])).predict(x) == model.predict(x)).all()
+    other.fit(x, y, epochs=1)
+    assert (model.outputs(x) == before).all()
+    model.fit(x, y, epochs=1)
+    assert (flat(model) == flat(other)).all()
+
+
+def test_editing_the_history_that_fit_returns_leaves_the_models_own():
+    model = Model(networks.linear(64, 3))
+    model.fit(*bars(), epochs=1)[0]["epoch"] = "mine"
+    assert model.history[0]["epoch"] == 1
+
+
+def test_weights_from_elsewhere_still_get_unscaled_values_after_saving(tmp_path):
+    model = Model(Network((1, 1, 2), [Dense(1, name="D")]), scaling="none")
+    model.set_parameters({"D.weight": [[1, 10]], "D.bias": [0]})
+    model.save(tmp_path / "m")
+    assert load(tmp_path / "m").outputs(np.uint8([[[3, 20]]])).tolist() == [[203]]
+
+
+def test_only_strokes_are_distorted_by_default():
+    def share(x, y):
+        seen = []
+        Model(networks.lenet5()).fit(x, y, epochs=1, progress=seen.append)
+        return seen[0].recipe.distort
+
+    x, y = digits().train.inputs[:64], digits().train.labels[:64]
+    assert share(x, y) > 0
+    assert share(np.random.default_rng(0).integers(0, 256, x.shape, np.uint8), y) == 0
+
+
+def test_an_ensembles_strokes_may_differ_a_little_but_not_in_kind():
+    def prepared(*preparations):
+        return Ensemble(Model(replace(lenet().record, preparation=p)) for p in preparations)
+
+    x, light = digits().test.inputs[:9], "strokes (light, size 0.90, pen 0.15)"
+    both = prepared(light, "strokes (light, size 0.90, pen 0.16)")
+    assert (both.predict(x) == lenet().predict(x)).all()
+    for other in ("plain", "strokes (dark, size 0.90, pen 0.15)"):
+        with pytest.raises(SettingError, match="preparation"):
+            prepared(light, other)
 
 
 def test_threads_may_share_a_model():

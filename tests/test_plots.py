@@ -175,4 +175,4 @@ def test_without_its_data_a_table_model_gets_the_plots_that_need_none(tmp_path, 
     model.save("m.safetensors")
     result = plot("--out", "plots")
     assert sorted(p.name for p in tmp_path.glob("plots/*")) == ["m-curves.png", "m-kernels.png"]
-    assert "No confusion plot. Name the model's --data." in result.stderr
+    assert "No confusion plot. The model is not one of handwritten digits. Name" in result.stderr

@@ -111,6 +111,12 @@ def test_a_table_gets_an_answer_for_each_row_in_its_stated_range(model):
     assert "b.csv: The values lie in 0..1" in refused.stderr
 
 
+def test_a_tables_stated_range_does_not_apply_to_the_pictures_beside_it(model):
+    np.savetxt("b.csv", np.reshape(digits(7), (1, -1)) / 255, "%.3f", ",")
+    result = run("predict", model, "3.png", "b.csv", "--input-range", 0, 1, "--json")
+    assert [each["label"] for each in json.loads(result.stdout)] == [3, 7]
+
+
 def test_regression_prints_values(tmp_path):
     x = np.linspace(0, 1, 200)[:, None].repeat(2, 1)
     regressor = gpunet.Model(gpunet.networks.linear(2, 1))

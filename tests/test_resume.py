@@ -88,10 +88,10 @@ def test_every_recipe_resumes_to_the_same_file(recipe):
 
 
 def test_a_run_resumes_in_the_middle_of_an_epoch():
-    settings = {"epochs": 1, "batch_size": 1, "count": 2500, "name": "linear", "distort": 0.5}
+    settings = {"epochs": 1, "batch_size": 1, "count": 6000, "name": "linear", "distort": 0.5}
     wanted = attempt(**settings)
     attempt(2, **settings)
-    assert 0 < opened("run")[0]["position"] < 2500
+    assert 0 < opened("run")[0]["position"] < 6000
     assert attempt(resume=True, **settings) == wanted
 
 

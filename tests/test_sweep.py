@@ -247,3 +247,11 @@ def test_the_command_prints_a_ranked_table_and_one_test_error():
     for arguments, cause in (("--lr 1e29", "Every run diverged"), ("--seeds 4-2", "not a seed")):
         result = CliRunner().invoke(main, f"{common} {arguments}")
         assert result.exit_code and cause in result.stderr
+
+
+def test_arrays_may_be_spelt_as_for_fit():
+    digits = gpunet.data.load_test("sample")
+    x, y = digits.inputs[:90], digits.labels[:90]
+    plain = sweep((x, y), network="lenet5", epochs=1, seeds=[0])
+    spelt = sweep((x[..., None], np.eye(10)[y]), network="lenet5", epochs=1, seeds=[0])
+    assert (spelt.rows, spelt.trained) == (plain.rows, 0)

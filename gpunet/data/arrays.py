@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpunet.data.labels import settle
+from gpunet.data.labels import is_one_hot, settle
 from gpunet.data.limits import check_count, check_size
 from gpunet.data.samples import Array, Samples
 from gpunet.errors import DataError
@@ -26,31 +26,30 @@ def to_samples(inputs: Array, labels: Array, task: str | None, where: object) ->
             "Save rows (N, F) or pictures (N, H, W) or (N, C, H, W)."
         )
     check_count(where, len(inputs))
-    labels = _one_each(labels, where)
+    labels = one_each(labels, where)
     if len(inputs) != len(labels):
         raise DataError(
             f"{where}: {len(inputs):,} samples have {len(labels):,} labels. "
             "Check that the two belong together."
         )
-    inputs = shaped(compact(_channels_first(inputs), where), where)
+    inputs = shaped(compact(channels_first(inputs), where), where)
     return Samples(inputs, settle(labels, task, where, pictures=inputs.ndim > 2))
 
 
-def _one_each(labels: Array, where: object) -> Array:
+def one_each(labels: Array, where: object) -> Array:
     """(N,) labels from a vector, a column, or one-hot rows."""
     if labels.ndim == 1 or labels.shape[1:] == (1,):
         return labels.reshape(-1)
-    if labels.ndim == 2 and labels.size and labels.dtype.kind in "buif":
-        ones = labels == 1
-        if np.all(ones.sum(axis=1) == 1) and np.all(ones | (labels == 0)):
-            return np.asarray(ones.argmax(axis=1))
+    if is_one_hot(labels):
+        return np.asarray(labels.argmax(axis=1))
     raise DataError(
         f"{where}: labels of shape {labels.shape} cannot be used. "
         "Save one label for each sample, or one-hot rows."
     )
 
 
-def _channels_first(inputs: Array) -> Array:
+def channels_first(inputs: Array) -> Array:
+    """Rows (N, F), grey pictures (N, H, W) or others (N, C, H, W)."""
     if inputs.ndim == 1:
         return inputs[:, None]
     if inputs.ndim == 4 and inputs.shape[3] <= 4 < inputs.shape[1]:

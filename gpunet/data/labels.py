@@ -20,6 +20,13 @@ def is_whole(values: Array) -> bool:
     return bool(np.all((values == np.rint(values)) & (np.abs(values) <= 2**53)))
 
 
+def is_one_hot(labels: Array) -> bool:
+    """Whether each row is 0s and a single 1."""
+    if labels.ndim != 2 or labels.shape[1] < 2 or labels.dtype.kind not in "biuf":
+        return False
+    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all())
+
+
 def natural_key(name: str) -> tuple[list[str | int], str]:
     """Sorts the numbers inside names by value, so that 10 comes after 2."""
     pieces = re.split(r"([0-9]+)", name)
@@ -89,12 +96,12 @@ def _task_of(labels: Array, where: object, pictures: bool) -> str:
     )
 
 
-def classes_of(labels: Array, where: object) -> Classes | None:
+def classes_of(labels: Array, where: object, one_will_do: bool = False) -> Classes | None:
     """The classes that occur, in natural order; None for a regression target."""
     if labels.dtype.kind == "f":
         return None
     found = np.unique(labels).tolist()
-    if len(found) == 1:
+    if len(found) == 1 and not one_will_do:
         raise DataError(
             f"{where}: every sample has the label {found[0]!r}. "
             "A classifier needs at least two classes."

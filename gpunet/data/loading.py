@@ -17,6 +17,7 @@ Source = str | os.PathLike[str]
 SAMPLE = Path(__file__).with_name("sample")
 NAMES = ("sample", *named.SETS)
 TEST_SHARE = 0.2
+FEW_TO_TUNE = 100  # below this, a fifth would be missed in training and prove little as a test
 NOT_TABLES = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet"), "Save it as CSV"),
     **dict.fromkeys((".zip", ".gz", ".tgz", ".tar", ".bz2", ".xz", ".7z"), "Unpack it first"),
@@ -36,6 +37,7 @@ def load(
     prepare: Prepare | None = None,
     columns: Sequence[str] | None = None,
     report: Report | None = None,
+    tuning: bool = False,
 ) -> Dataset:
     """Load a data set by name, or from IDX files, an npz file, class folders or a table.
 
@@ -48,13 +50,15 @@ def load(
         by default `gpunet.pictures.files.resize`.
     columns: the features to take from a table with a header, in this order.
     report: is told when a download starts.
+    tuning: the data is for a model that has its classes already. One class will do, the test set
+        may have others, and of fewer than 100 samples none is held out.
     """
     request = _request(label, task, shape, prepare, columns, report)
     train = _read(source, "train", request)
     own_test = train is not None
     train = train or _either(source, request)
     inputs, labels = train.samples.inputs, train.samples.labels
-    found = classes_of(labels, source)
+    found = classes_of(labels, source, one_will_do=tuning)
     classes = train.classes or found
     request = replace(
         request,
@@ -68,8 +72,12 @@ def load(
         tested = _read(source, "test", request) if own_test else None
     notes = [*_shadowed(source), *train.notes, *_skipped(train)]
     if tested:
-        halves = train.samples, _conform(tested.samples, inputs.shape[1:], classes, test or source)
+        known = None if tuning else classes
+        halves = train.samples, _conform(tested.samples, inputs.shape[1:], known, test or source)
         notes += _skipped(tested)
+    elif tuning and len(labels) < FEW_TO_TUNE:
+        halves = train.samples, Samples(inputs[:0], labels[:0])
+        notes.append("There are too few samples to hold any out. Name a test set with --test-data.")
     else:
         halves = hold_out_in_place(train.samples, TEST_SHARE, seed)
         notes.append(
@@ -85,7 +93,6 @@ def load_test(
     *,
     label: str | int | None = None,
     task: str | None = None,
-    classes: Sequence[int] | Sequence[str] | None = None,
     shape: tuple[int, ...] | None = None,
     prepare: Prepare | None = None,
     columns: Sequence[str] | None = None,
@@ -93,19 +100,16 @@ def load_test(
 ) -> Samples:
     """The test half of a source, without reading its training half; or else the whole source.
 
-    Give a model's `classes` to have the labels checked against them and spelt as they are.
     `report` is told the notes too. Without it, an unreadable picture is an error.
     """
-    task = task or ("classify" if classes else None)
     part = _either(source, _request(label, task, shape, prepare, columns, report))
     if report:
-        for note in (*_shadowed(source), *part.notes, *_skipped(part)):
+        whole = [f"{source} has no test half, so all of it is scored, trained on or not."]
+        for note in (*_shadowed(source), *whole * part.whole, *part.notes, *_skipped(part)):
             report(note)
     elif part.skipped:
         raise DataError(part.skipped[0])
-    if not classes:
-        return part.samples
-    return Samples(part.samples.inputs, among(part.samples.labels, classes, source))
+    return part.samples
 
 
 def load_rows(
@@ -141,9 +145,11 @@ def _either(source: Source, request: Request) -> Part:
     """The test half, or the only half. An IDX file that is named picks its own half."""
     path = Path(source)
     named_half = idx.identify(path)[1] if idx.NAME.fullmatch(path.name) else "test"
-    part = _read(source, named_half, request) or _read(source, "train", request)
+    if part := _read(source, named_half, request):
+        return part
+    part = _read(source, "train", request)
     assert part, "every reader finds one of the halves, or says why not"
-    return part
+    return replace(part, whole=True)
 
 
 def _read(source: Source, half: Half, request: Request) -> Part | None:

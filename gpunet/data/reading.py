@@ -41,3 +41,4 @@ class Part:
     layout: Layout | None = None
     notes: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()  # why each unreadable picture was left out
+    whole: bool = False  # it stands in for a test half that the source lacks

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from PIL import Image
 
-from gpunet import inference, rejection, wide
+from gpunet import inference, wide
 from gpunet.backend.base import Array
 from gpunet.errors import NetworkError
 from gpunet.model import Model
@@ -84,8 +84,6 @@ def _centred(mark: Mark, model: Model, style: Style, places: Array) -> Array:
         y = model.scan(in_units(drawing.as_sample(strip, channels, style)[None], record.scaling))[0]
     except NetworkError:
         return np.full(len(places), 0.8)
-    sure = inference.softmax(inference.loss_of(record).gain * y) * rejection.nearness(
-        model.network, y
-    )
+    _, sure = inference.judgement(record, y)
     centres = np.arange(len(y)) * wide.step(model.network)
     return np.interp(places * small.shape[1], centres, sure.max(1))

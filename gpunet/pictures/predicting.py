@@ -55,18 +55,19 @@ def predict(
 ) -> Iterator[Answer]:
     """An answer for each picture and each table row, in order. A bad file stops no other.
 
-    `prepare` overrides the model's own preparation. `label` names a table's column to leave out.
+    `prepare` overrides the model's own preparation. `label` names a table's column to leave out,
+    and `input_range` says what a table's values span.
     """
     record = first(model).record
     style = preparation.style_of(preparation.overridden(record.preparation, prepare))
     reject_below = number("reject_below", reject_below, 0, 1)
 
-    def answers(path: Path, samples: Array) -> list[Answer]:
+    def answers(path: Path, samples: Array, stated: Range | None = None) -> list[Answer]:
         try:
             if model.classes is None:
-                values = model.predict(samples, input_range=input_range)
+                values = model.predict(samples, input_range=stated)
                 return [Answer(str(path), value) for value in values.tolist()]
-            results = model.classify(samples, input_range=input_range, reject_below=reject_below)
+            results = model.classify(samples, input_range=stated, reject_below=reject_below)
         except DataError as error:
             raise DataError(f"{path}: {error}") from error
         return [
@@ -87,7 +88,8 @@ def predict(
     def of_table(path: Path) -> list[Answer]:
         features = math.prod(record.scaling.shape if record.scaling else record.network.input_shape)
         rows = data.load_rows(path, features=features, label=label, columns=record.columns)
-        return [replace(answer, row=row) for row, answer in enumerate(answers(path, rows), 1)]
+        found = answers(path, rows, input_range)
+        return [replace(answer, row=row) for row, answer in enumerate(found, 1)]
 
     takes_pictures = record.scaling is not None and len(record.scaling.shape) == 3
     for path, named in files_in(paths):

@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from gpunet.data.reading import Report
 from gpunet.engines.choice import Engines
 from gpunet.record import Record
-from gpunet.sources import Report
 from gpunet.sweeps import pools, work
 from gpunet.sweeps.grid import Cell
 from gpunet.sweeps.pools import Pool

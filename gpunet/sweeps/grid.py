@@ -34,9 +34,7 @@ class Cell:
     trials: tuple[Trial, ...]
 
 
-def cells(
-    material: Material, scaling: str, shared: Shared, seeds: Any, choices: Mapping[str, Any]
-) -> list[Cell]:
+def cells(material: Material, shared: Shared, seeds: Any, choices: Mapping[str, Any]) -> list[Cell]:
     """Every combination, checked before any is trained. Those that come to the same count once."""
     lists = {name: _listed(name, value) for name, value in choices.items() if value is not None}
     seeds = _listed("seeds", seeds)
@@ -47,7 +45,7 @@ def cells(
     for place, network in enumerate(lists.pop("network", [material.suited_network]), 1):
         if not isinstance(network, str | Network):
             raise SettingError(f"A network must be a name or a gpunet.Network, not {network!r}.")
-        lesson, identity = _lesson(material.untrained(network, 0), scaling, shared)
+        lesson, identity = _lesson(material.untrained(network, 0), shared)
         for values in product(*lists.values()):
             chosen = dict(zip(lists, values, strict=True))
             shown = {"network": network if isinstance(network, str) else f"network {place}"}
@@ -71,10 +69,10 @@ def _shown(value: Any) -> Any:
     return value if isinstance(value, str | int | float) else repr(value)
 
 
-def _lesson(untrained: Record, scaling: str, shared: Shared) -> tuple[Lesson, str]:
+def _lesson(untrained: Record, shared: Shared) -> tuple[Lesson, str]:
     """A network's lesson, and a digest of all that decides a run but its recipe and its seed."""
     train, check, stated = shared.train, shared.validation, shared.input_range
-    lesson = Lesson(untrained, train.inputs, train.labels, scaling, stated)
+    lesson = Lesson(untrained, train.inputs, train.labels, stated)
     record = lesson.record
     exam = Exam(record, check.inputs, check.labels, stated)
     code = [list(_code(layer)) for layer in record.network.layers if type(layer) not in BUILT_IN]

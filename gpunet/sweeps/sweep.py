@@ -8,7 +8,9 @@ from typing import Any
 from gpunet import sources
 from gpunet.backend.base import to_host
 from gpunet.data import Dataset, Samples, hold_out
-from gpunet.data.labels import classes_of, settle
+from gpunet.data.arrays import channels_first, one_each
+from gpunet.data.labels import classes_of, is_one_hot, settle
+from gpunet.data.reading import Report
 from gpunet.errors import SettingError
 from gpunet.fitting import Exam
 from gpunet.layers import Custom
@@ -16,7 +18,7 @@ from gpunet.model import load
 from gpunet.samples import numeric
 from gpunet.scaling import Range
 from gpunet.settings import number
-from gpunet.sources import Material, Report
+from gpunet.sources import Material
 from gpunet.sweeps import grid
 from gpunet.sweeps.dealing import complete
 from gpunet.sweeps.ranking import Ranking, Row, ranked
@@ -52,9 +54,9 @@ def sweep(
     """
     if workers is not None and number("workers", workers, 1, whole=True) and scheduler:
         raise SettingError("A cluster brings its own workers. Leave out --workers or --scheduler.")
-    material, scaling = _material(data, report)
+    material = _material(data, report)
     shared = Shared(*hold_out(material.dataset.train, validation, seed=0), input_range, engine)
-    cells = grid.cells(material, scaling, shared, seeds, settings)
+    cells = grid.cells(material, shared, seeds, settings)
     if test is None and len(own := material.dataset.test):
         test = own.inputs, own.labels
     if test is not None:
@@ -75,22 +77,23 @@ def sweep(
     return Ranking(rows, winner, error, trained, cells[0].trials[0].regression)
 
 
-def _material(data: Any, report: Report) -> tuple[Material, str]:
-    """The data, and the kind of scaling that `gpunet train` or `Model.fit` would give it."""
+def _material(data: Any, report: Report) -> Material:
     if isinstance(data, str | PathLike):
         data = sources.for_training(str(data), report=report)
     if isinstance(data, Dataset):
         data = Material(data)
     if isinstance(data, Material):
-        return data, data.scaling
+        return data
     if not isinstance(data, Sequence) or len(data) != 2:
         raise SettingError("The data must be a name, a path, a Dataset or (samples, labels).")
     inputs = to_host(numeric(data[0]))
-    inputs = inputs[:, None] if inputs.ndim == 1 else inputs
     labels = labels_for(data[1], len(inputs))
-    if labels.size == len(labels):
-        labels = settle(labels.ravel(), None, "The labels", pictures=inputs.ndim > 2)
+    inputs = channels_first(inputs)
+    if labels.size == len(labels) or is_one_hot(labels):
+        labels = settle(
+            one_each(labels, "The labels"), None, "The labels", pictures=inputs.ndim > 2
+        )
     else:
-        labels = labels.astype(float)  # several quantities, or one-hot rows
+        labels = labels.astype(float)  # several quantities
     halves = Samples(inputs, labels), Samples(inputs[:0], labels[:0])
-    return Material(Dataset(*halves, classes_of(labels, "The labels"))), "auto"
+    return Material(Dataset(*halves, classes_of(labels, "The labels")), from_arrays=True)

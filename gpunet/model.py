@@ -188,7 +188,9 @@ class Model(Predictor):
 
         LeNet-5 gives one window per 4 pixels.
         """
-        return beside(pictures, wide.scan(self.record, self.engines.backend, pictures, input_range))
+        return beside(
+            pictures, wide.scan(self.record, self.engines.array.backend, pictures, input_range)
+        )
 
     def scaling_for(self, samples: Any) -> Scaling:
         """The scaling that these samples get: the trained model's own, or one that suits them."""

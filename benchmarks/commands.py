@@ -11,9 +11,8 @@ from pathlib import Path
 
 from timing import Row
 
-GPUNET_FLAGS = "--network lenet5 --epochs 3 --batch-size 64 --lr 0.007 --distort 0.5"
-PYTORCH_FLAGS = "--network lenet5 --epochs 4 --batch-size 64 --lr 0.007 --distort 0"
-"""Each has the fewest epochs that reach 99%."""
+FLAGS = "--network lenet5 --epochs 3 --batch-size 64 --lr 0.007 --distort 0.5"
+"""For both: with these, three epochs reach 99%. Without distortions, four do not."""
 
 HELP_RUNS = 9
 
@@ -25,16 +24,16 @@ def measure(device: str, data: str, rounds: int) -> list[Row]:
     ours, peer, usage = (
         {"command": command, "seconds": [], "test_errors": []}
         for command in (
-            f"gpunet train {GPUNET_FLAGS}",
-            f"python {script.name} {PYTORCH_FLAGS}",
+            f"gpunet train {FLAGS}",
+            f"python {script.name} {FLAGS}",
             "gpunet --help",
         )
     )
     if Path(data).is_dir():
         common = ["--data", str(Path(data).resolve()), "--device", device]
         for _ in range(rounds):
-            _run(ours, [gpunet, "train", *GPUNET_FLAGS.split(), *common, "--json"])
-            _run(peer, [sys.executable, str(script.resolve()), *PYTORCH_FLAGS.split(), *common])
+            _run(ours, [gpunet, "train", *FLAGS.split(), *common, "--json"])
+            _run(peer, [sys.executable, str(script.resolve()), *FLAGS.split(), *common])
     else:
         ours["failure"] = peer["failure"] = "--data must be a folder with MNIST's four .gz files"
     for _ in range(HELP_RUNS):

@@ -154,8 +154,11 @@ class Plan(ABC):
         if out is None:
             stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
             out = self.zeros(*stack, a.shape[-2], b.shape[-1])
-        self.record(self.xp.matmul, a, b, out=out)
+        self._record_product(a, b, out)
         return out
+
+    def _record_product(self, a: Array, b: Array, out: Array) -> None:
+        self.record(self.xp.matmul, a, b, out=out)
 
     def sum(self, a: Array, axis: int, out: Array = None) -> Array:
         return self.reduce("sum", a, axis, out)

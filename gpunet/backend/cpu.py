@@ -103,11 +103,10 @@ class CpuPlan(Plan):
     def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
         if a.shape[-1] == 1:  # an outer product, which matmul would not hand to BLAS
             return self.multiply(a, b, out)
-        if out is None:
-            stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-            out = self.zeros(*stack, a.shape[-2], b.shape[-1])
-        self.record(np.matmul, *blas.in_blocks(a, b, out))
-        return out
+        return super().matmul(a, b, out)
+
+    def _record_product(self, a: Array, b: Array, out: Array) -> None:
+        super()._record_product(*blas.in_blocks(a, b, out))
 
     def sum(self, a: Array, axis: int, out: Array = None) -> Array:
         # A product with ones is several times faster than NumPy's reduction.

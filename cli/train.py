@@ -17,7 +17,7 @@ from .progress import Reporter, bar
 @click.option(
     "--network",
     help="lenet5, lenet5-modern, linear, local, a name like mlp-300-100, or a Python file. "
-    "Default: lenet5 for pictures, and an MLP for anything else.",
+    "Default: a LeNet for pictures, and an MLP for anything else.",
 )
 @options.data
 @options.test_data

@@ -72,37 +72,46 @@ class Distortion:
         return warps
 
 
-def plan_warp(plan: Plan, pictures: Array, warps: Array, shape: Volume) -> Array:
-    """Warp (samples, pixels) pictures of the given shape into (maps, height, width, samples)."""
-    (maps, height, width), samples = shape, len(pictures)
-    area = height * width
-    terms = plan.constant(_terms(height, width, warps.shape[2]))
-    at = plan.matmul(terms, warps.transpose(1, 2, 0))  # (2, area, samples)
-    plan.add(
-        at,
-        plan.constant(np.indices((height, width)).reshape(2, area, 1).repeat(samples, 2)),
-        out=at,
-    )
-    for axis, length in enumerate((height, width)):
-        plan.record(at[axis].clip, 0.0, length - 1.0, out=at[axis])
-    corner = plan.apply("floor", at)
-    down, across = plan.subtract(at, corner, out=at)
-    offset = plan.add(plan.multiply(corner[0], width, out=corner[0]), corner[1], out=corner[0])
-    index = plan.copy(offset, out=plan.zeros(area, samples, dtype=np.intp))
-    starts = np.arange(samples) * maps * area
-    plan.add(index, plan.constant(np.tile(starts, (area, 1)), np.intp), out=index)
+class Warper:
+    """Warps up to `count` pictures of one shape at a time."""
 
-    # A neighbour past the edge has no weight, but must exist.
-    pixels = plan.zeros(pictures.size + width + 1)
-    plan.copy(pictures.reshape(-1), out=pixels[: pictures.size])
-    warped = plan.zeros(maps, area, samples)
-    right, below = corner
-    for m, above in enumerate(warped):
-        for row, start in ((above, m * area), (below, m * area + width)):
-            plan.take(pixels[start:], index, out=row)
-            _blend(plan, row, plan.take(pixels[start + 1 :], index, out=right), across)
-        _blend(plan, above, below, down)
-    return warped.reshape(maps, height, width, samples)
+    def __init__(self, plan: Plan, shape: Volume, terms: int, count: int) -> None:
+        (maps, height, width), self._plan = shape, plan
+        area = height * width
+        # Two more terms add the pixel's own place. One product per picture rounds them all alike.
+        self._warps = plan.constant(np.tile(np.eye(2, terms + 2, terms), (count, 1, 1)))
+        at = plan.zeros(2, count, area)
+        places = np.indices((height, width)).reshape(2, -1)
+        basis = np.vstack([_terms(height, width, terms).T, places])
+        plan.matmul(self._warps, plan.constant(basis.copy()), out=at.transpose(1, 0, 2))
+        for axis, length in enumerate((height, width)):
+            plan.record(at[axis].clip, 0.0, length - 1.0, out=at[axis])
+        corner = plan.apply("floor", at)
+        down, across = plan.subtract(at, corner, out=at)
+        offset = plan.add(plan.multiply(corner[0], width, out=corner[0]), corner[1], out=corner[0])
+        place = plan.copy(offset, out=plan.zeros(count, area, dtype=np.int32))
+        starts = np.repeat(np.arange(count)[:, None] * maps * area, area, 1)
+        plan.add(place, plan.constant(starts, np.int32), out=place)
+        index = plan.copy(place, out=plan.zeros(count, area, dtype=np.intp))
+
+        # A neighbour past the edge has no weight, but must exist.
+        pixels = plan.zeros(count * maps * area + width + 1)
+        self._pictures = pixels[: count * maps * area].reshape(count, -1)
+        warped = plan.zeros(maps, count, area)
+        right, below = corner
+        for m, above in enumerate(warped):
+            for row, start in ((above, m * area), (below, m * area + width)):
+                plan.take(pixels[start:], index, out=row)
+                _blend(plan, row, plan.take(pixels[start + 1 :], index, out=right), across)
+            _blend(plan, above, below, down)
+        self._warped = warped.transpose(1, 0, 2)
+
+    def run(self, pictures: Array, warps: Array, out: Array) -> None:
+        """`pictures` and `out` have a row per picture."""
+        used = len(pictures)
+        self._pictures[:used], self._warps[:used, :, :-2] = pictures, warps
+        self._plan.run()
+        out.reshape(self._warped[:used].shape)[...] = self._warped[:used]
 
 
 def _blend(plan: Plan, a: Array, b: Array, share: Array) -> None:

@@ -20,7 +20,6 @@ from gpunet.errors import DataError, DivergenceError, SettingError
 from gpunet.inference import Intake
 from gpunet.model_file import describe, describe_network
 from gpunet.pictures.preparation import decide, style_of
-from gpunet.predictor import joined
 from gpunet.recipes import Problem, Recipe
 from gpunet.record import Epoch, Record
 from gpunet.scaling import Pixels, Range
@@ -142,8 +141,7 @@ class Exam:
     def error(self, record: Record, engines: Engines) -> float:
         goal = record.targets
         read = goal.decode if isinstance(goal, Quantities) else partial(inference.winners, record)
-        parts = inference.outputs(record, engines, self._intake)
-        answers = joined(len(self._intake), ((part, read(y)) for part, _, y in parts))
+        answers = inference.answers(record, engines, self._intake, read)
         if isinstance(goal, Quantities):
             return float(evaluation.regression(self._labels, answers)["test_error"])
         return float((answers != self._encoded).mean())

@@ -1,6 +1,6 @@
 """Running a model forward: from the user's samples to outputs, probabilities and verdicts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from gpunet.scaling import Range, Scaling
 from gpunet.targets import Classes, Targets
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Intake:
     """Samples that have been checked, and are converted a chunk at a time."""
 
@@ -57,19 +57,41 @@ def outputs(
     record: Record, engines: Engines, intake: Intake
 ) -> Iterator[tuple[slice, Array, Array]]:
     """For each chunk: where it lies, its stored samples, and its outputs on the host."""
-    engine = engines.pick(len(intake))
     for part in chunks(intake.samples, record.network.outputs):
         stored = intake.stored(part)
-        with engines.backend.active():
-            engine.load(record.vector)
-            y = to_host(engine.outputs(intake.feed, stored))
-        if not np.isfinite(y).all():
-            raise DivergenceError(
-                f"The outputs for the sample at index {part.start + np.isfinite(y).all(1).argmin()}"
-                " are not finite. The likely cause is too high a learning rate in training, or "
-                "values far beyond the training data's."
-            )
-        yield part, stored, y
+        yield part, stored, _forward(record, engines, intake, stored, part.start)
+
+
+def answers(
+    record: Record, engines: Engines, intake: Intake, read: Callable[[Array], Array]
+) -> Array:
+    """What `read` makes of the outputs, for all chunks in one array."""
+    count = len(intake.samples)
+    if count == 1:  # chunks would cost as much as a small network does
+        return read(_forward(record, engines, intake, intake.stored(), 0))
+    whole = None
+    for part, _, y in outputs(record, engines, intake):
+        answer = read(y)
+        if len(answer) == count:
+            return answer
+        if whole is None:
+            whole = np.empty((count, *answer.shape[1:]), answer.dtype)
+        whole[part] = answer
+    return whole
+
+
+def _forward(record: Record, engines: Engines, intake: Intake, stored: Array, start: int) -> Array:
+    engine = engines.pick(len(intake.samples))
+    with engine.backend.active(len(stored) * record.network.widest):
+        engine.load(record.vector)
+        y = to_host(engine.outputs(intake.scaling.feed, stored))
+    if np.count_nonzero(finite := np.isfinite(y)) < y.size:
+        raise DivergenceError(
+            f"The outputs for the sample at index {start + finite.all(1).argmin()} are not finite. "
+            "The likely cause is too high a learning rate in training, or values far beyond the "
+            "training data's."
+        )
+    return y
 
 
 def targets_of(record: Record) -> Targets:

@@ -19,7 +19,7 @@ from gpunet.inference import Intake
 from gpunet.layers import Custom
 from gpunet.losses import Loss
 from gpunet.network import Network
-from gpunet.predictor import Predictor, beside, joined
+from gpunet.predictor import Predictor, beside
 from gpunet.recipes import Recipe, asks_squared_error, look_up, named_loss, usual_loss
 from gpunet.record import Epoch, Record
 from gpunet.scaling import KINDS, Range, Scaling
@@ -208,8 +208,7 @@ class Model(Predictor):
     ) -> Array:
         intake = self._intake(samples, input_range)
         with self._lock:
-            parts = inference.outputs(self.record, self.engines, intake)
-            return beside(samples, joined(len(intake), ((part, read(y)) for part, _, y in parts)))
+            return beside(samples, inference.answers(self.record, self.engines, intake, read))
 
 
 def load(

@@ -127,6 +127,11 @@ class Network:
         return sum(stage.connections for stage in self.stages)
 
     @cached_property
+    def widest(self) -> int:
+        """The most connections in one layer."""
+        return max(stage.connections for stage in self.stages)
+
+    @cached_property
     def units(self) -> int:
         """The activations of one sample, its input included."""
         return math.prod(self.input_shape) + sum(math.prod(stage.output) for stage in self.stages)

@@ -1,7 +1,7 @@
 """The questions that a single model and an ensemble answer alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,15 +87,3 @@ class Predictor(ABC):
 def beside(samples: Any, result: Array) -> Array:
     """A host result as the kind of array that the samples came in."""
     return result if result.dtype.kind == "U" else array_module(samples).asarray(result)
-
-
-def joined(count: int, parts: Iterable[tuple[slice, Array]]) -> Array:
-    """Chunks as one array, without holding them all first."""
-    whole = None
-    for where, part in parts:
-        if len(part) == count:
-            return part
-        if whole is None:
-            whole = np.empty((count, *part.shape[1:]), part.dtype)
-        whole[where] = part
-    return whole

@@ -34,6 +34,8 @@ def numeric(samples: Any) -> Array:
 
 def arrange(samples: Array, shape: Shape) -> Array:
     """(N, *shape), from flat rows, channels first, last or left out, or one sample alone."""
+    if samples.shape[1:] == shape:
+        return samples
     spellings = _spellings(shape)
     if samples.shape[1:] not in spellings and samples.shape in spellings:
         samples = samples[None]

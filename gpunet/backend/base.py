@@ -8,6 +8,7 @@ Inside a plan, activations are laid out as (height, maps, width, samples). With 
 innermost every inner loop is long, and a band of rows is one contiguous matrix.
 """
 
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -68,11 +69,13 @@ class Backend(ABC):
         return self.tile_units // units
 
     @abstractmethod
-    def plan(self) -> "Plan": ...
+    def plan(self, fixed: Array = None) -> "Plan":
+        """`fixed` is an array that seldom changes. Call the plan's `refresh` whenever it has."""
 
     @abstractmethod
-    def active(self) -> AbstractContextManager[object]:
-        """The context that all work on this device runs in."""
+    def active(self, largest_product: float = math.inf) -> AbstractContextManager[object]:
+        """The context that all work on this device runs in. It may be quicker to enter if no
+        product in it will have more than `largest_product` multiplications."""
 
     @abstractmethod
     def free_bytes(self) -> float:
@@ -101,6 +104,9 @@ class Plan(ABC):
     def run(self) -> None:
         for call in self.calls:
             call()
+
+    def refresh(self) -> None:  # noqa: B027
+        """Redo whatever has been worked out in advance from the fixed array."""
 
     def record(self, function: Callable[..., object], *args: Any, **keywords: Any) -> None:
         self.calls.append(partial(function, *args, **keywords))

@@ -8,6 +8,9 @@ import numpy as np
 
 from gpunet.backend.base import Array
 
+THREADED_PRODUCT = 1 << 18
+"""OpenBLAS does fewer multiplications than this on one thread, whatever its setting."""
+
 _AVX512 = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 _SMALL_PRODUCT = 1_000_000
 _SMALL_RESULT = 1200

@@ -8,10 +8,8 @@ stack of matrix products over overlapping views.
 import math
 import os
 import platform
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -20,8 +18,9 @@ from numpy.typing import DTypeLike
 from gpunet.backend import blas
 from gpunet.backend.base import Array, Backend, Plan, to_host
 from gpunet.backend.geometry import Geometry
+from gpunet.backend.numpy_plan import NumpyPlan, view
 
-CACHE_LINE = 64
+_NOTHING = nullcontext()
 
 
 class CpuBackend(Backend):
@@ -46,12 +45,12 @@ class CpuBackend(Backend):
         # keep the innermost loops from being very short.
         return max(cached, min(256, parameters // units), min(8, 16 * self.tile_units // units))
 
-    def plan(self) -> Plan:
-        return CpuPlan(self)
+    def plan(self, fixed: Array = None) -> Plan:
+        return CpuPlan(self, fixed)
 
-    def active(self) -> AbstractContextManager[object]:
+    def active(self, largest_product: float = math.inf) -> AbstractContextManager[object]:
         # Our threads split the batch; BLAS threads on top of them would only fight for the cores.
-        return blas.one_thread
+        return blas.one_thread if largest_product >= blas.THREADED_PRODUCT else _NOTHING
 
     def free_bytes(self) -> float:
         return math.inf
@@ -68,72 +67,25 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class CpuPlan(Plan):
-    def zeros(self, *shape: int, dtype: DTypeLike | None = None) -> Array:
-        # NumPy aligns to 16 bytes only, which makes every 64-byte vector straddle two cache lines.
-        item = np.dtype(dtype or self.backend.dtype)
-        size = math.prod(shape) * item.itemsize
-        memory = np.zeros(size + CACHE_LINE, np.uint8)
-        start = -memory.ctypes.data % CACHE_LINE
-        return memory[start : start + size].view(item).reshape(shape)
-
-    def record(self, function: Callable[..., object], *args: Any, **keywords: Any) -> None:
-        # At batch 1 the cost of a call is all there is, so take the shortest way into NumPy.
-        if function is np.copyto:
-            function, args = args[0].__setitem__, (..., args[1])
-        elif isinstance(function, np.ufunc) and function not in (np.maximum, np.minimum):
-            args = (*args, *keywords.values())  # those two want `out` by name
-            keywords = {}
-        super().record(function, *args, **keywords)
-
-    def copy(self, source: Array, out: Array = None) -> Array:
-        out = self.zeros(*source.shape) if out is None else out
-        run = out.shape[-1] * out.itemsize
-        alike = (source.shape, source.dtype) == (out.shape, out.dtype) and out.ndim > 1
-        if (
-            alike
-            and out.itemsize < run <= 512
-            and source.strides[-1] == out.strides[-1] == out.itemsize
-        ):
-            # Short rows move faster as single elements than as loops of their own.
-            super().copy(source.view(f"V{run}"), out.view(f"V{run}"))
-            return out
-        return super().copy(source, out)
-
-    def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
-        if a.shape[-1] == 1:  # an outer product, which matmul would not hand to BLAS
-            return self.multiply(a, b, out)
-        return super().matmul(a, b, out)
-
-    def _record_product(self, a: Array, b: Array, out: Array) -> None:
-        super()._record_product(*blas.in_blocks(a, b, out))
-
-    def sum(self, a: Array, axis: int, out: Array = None) -> Array:
-        # A product with ones is several times faster than NumPy's reduction.
-        length = a.shape[axis]
-        if out is None:
-            out = self.zeros(*a.shape[:axis], *a.shape[axis + 1 :])
-        ones = self.constant(np.ones(length))
-        if length == 1:
-            self.copy(a.reshape(out.shape), out)
-        elif axis == 0:
-            self.record(np.matmul, ones, _view(a, length, -1), _view(out, -1))
-        else:
-            self.record(np.matmul, _view(a.swapaxes(axis, -1), -1, length), ones, _view(out, -1))
-        return out
-
+class CpuPlan(NumpyPlan):
     def im2col(self, x: Array, geometry: Geometry) -> Array:
-        _, rows, columns = geometry.output
+        # In memory each position's window is one piece, which is how a local layer reads them.
         windows = self.copy(_windows(self._pad(x, geometry), geometry))
-        return windows.reshape(-1, rows * columns, x.shape[3])
+        return windows.reshape(math.prod(geometry.output[1:]), -1, x.shape[3]).swapaxes(0, 1)
 
     def col2im(self, columns: Array, geometry: Geometry) -> Array:
-        total = self._cleared((geometry.input[0], *geometry.padded), columns.shape[2])
-        windows = _windows(total, geometry)
-        parts = columns.reshape(windows.shape)
-        for i, j in np.ndindex(geometry.size):
-            self.add(windows[:, i, j], parts[:, i, j], out=windows[:, i, j])
-        return self._crop(total, geometry)
+        # Windows that do not overlap share a sheet. All are put in place, and the sheets added up.
+        windows, samples = columns.swapaxes(0, 1), columns.shape[2]
+        sheets, places = _sheets(geometry)
+        spread = self.zeros(sheets * math.prod(geometry.input) + 1, samples)
+        windows = windows if windows.flags.c_contiguous else self.copy(windows)
+        if samples == 1:
+            self.record(spread.ravel().__setitem__, places, windows.ravel())
+        else:
+            unit = f"V{samples * spread.itemsize}"
+            self.record(spread.view(unit).put, places, windows.view(unit), "wrap")
+        x = self.maps(geometry.input, samples)
+        return self.sum(spread[:-1].reshape(sheets, *x.shape), 0, x)
 
     def convolve(self, x: Array, weight: Array, geometry: Geometry) -> tuple[Array, Array]:
         lowered = self.copy(_shifts(self._pad(x, geometry), geometry))
@@ -148,7 +100,7 @@ class CpuPlan(Plan):
         per_row = self.matmul(dy.reshape(len(dy), geometry.maps, -1), bands.swapaxes(1, 2))
         slots = _slots(geometry).ravel()
         wanted = np.argsort(slots, kind="stable")[: out.size]
-        self.take(self.sum(per_row, 0).reshape(-1), wanted, _view(out, -1))
+        self.take(self.sum(per_row, 0).reshape(-1), wanted, view(out, -1))
 
     def input_gradient(self, weight: Array, dy: Array, geometry: Geometry) -> Array:
         (maps, height, width), samples = geometry.input, dy.shape[3]
@@ -157,18 +109,16 @@ class CpuPlan(Plan):
         lowered = self.zeros(height, maps, columns, geometry.padded[1] + 1, samples)
         used = lowered[:, :, :, ::step][:, :, :, : dy.shape[2]]
         products = used if step == 1 else self.zeros(*used.shape)
-        self._row_gradients(weight, dy, geometry, _view(products, height, maps * columns, -1))
+        self._row_gradients(weight, dy, geometry, view(products, height, maps * columns, -1))
         if step > 1:
             self.copy(products, used)
         # Read with rows that are one unit too short, kernel column j lies j units further right.
         # Undoing the lowering is then a plain sum.
         skewed = lowered.reshape(height * maps, -1)[:, : columns * geometry.padded[1] * samples]
         left = geometry.before[1] * samples
-        shifted = _view(skewed, height * maps, columns, -1)[:, :, left : left + width * samples]
+        shifted = view(skewed, height * maps, columns, -1)[:, :, left : left + width * samples]
         dx = self.maps(geometry.input, samples)
-        self.record(
-            np.matmul, self.constant(np.ones(columns)), shifted, dx.reshape(height * maps, -1)
-        )
+        self._product(self.constant(np.ones(columns)), shifted, dx.reshape(height * maps, -1))
         return dx
 
     def _row_gradients(self, weight: Array, dy: Array, geometry: Geometry, out: Array) -> None:
@@ -190,17 +140,12 @@ class CpuPlan(Plan):
 
     def _spread(self, weight: Array, slots: Array) -> Array:
         """The weights in the arrangement of `slots`, with zeros where there is no connection."""
-        flat = _view(weight, -1)
+        flat, plan = view(weight, -1), self._planner(weight)
         if slots.size > flat.size:
             padded = self.zeros(flat.size + 1)
-            self.copy(flat, padded[:-1])
+            plan.copy(flat, padded[:-1])
             flat = padded
-        return self.take(flat, np.ascontiguousarray(slots))
-
-    def _cleared(self, shape: tuple[int, ...], samples: int) -> Array:
-        total = self.maps(shape, samples)
-        self.record(total.reshape(-1).view(np.uint8).fill, 0)
-        return total
+        return plan.take(flat, np.ascontiguousarray(slots))
 
     def _pad(self, x: Array, geometry: Geometry) -> Array:
         if geometry.padded == geometry.input[1:]:
@@ -209,17 +154,26 @@ class CpuPlan(Plan):
         self.copy(x, _inside(padded, geometry))
         return padded
 
-    def _crop(self, x: Array, geometry: Geometry) -> Array:
-        return x if geometry.padded == geometry.input[1:] else self.copy(_inside(x, geometry))
-
-
-def _view(a: Array, *shape: int) -> Array:
-    return np.reshape(a, shape, copy=False)
-
 
 def _inside(padded: Array, geometry: Geometry) -> Array:
     (top, left), (_, height, width) = geometry.before, geometry.input
     return padded[top : top + height, :, left : left + width]
+
+
+def _sheets(geometry: Geometry) -> tuple[int, Array]:
+    """How many copies of the input hold all windows without overlap, and the place in them of
+    each unit of each window. A unit of the padding gets the spare place, -1."""
+    (maps, height, width), (_, *positions) = geometry.input, geometry.output
+    down, across = (
+        min(math.ceil(size / step), count)
+        for size, step, count in zip(geometry.size, geometry.stride, positions, strict=True)
+    )
+    numbers = np.full((geometry.padded[0], maps, geometry.padded[1], 1), -1)
+    _inside(numbers, geometry)[...] = np.arange(height * maps * width).reshape(height, maps, -1, 1)
+    units = _windows(numbers, geometry).reshape(*positions, -1)
+    rows, columns = np.indices((*positions, 1))[:2]
+    starts = (rows % down * across + columns % across) * height * maps * width
+    return down * across, np.where(units < 0, -1, starts + units).ravel()
 
 
 def _slots(geometry: Geometry) -> Array:
@@ -241,11 +195,11 @@ def _shifts(x: Array, geometry: Geometry) -> Array:
 
 
 def _windows(x: Array, geometry: Geometry) -> Array:
-    """A view (map, kernel row, kernel column, output row, output column, sample)."""
-    shifts = _shifts(x, geometry)
-    down, across, column, *rest = shifts.strides
-    shape = (x.shape[1], *geometry.size, *geometry.output[1:], x.shape[3])
-    return as_strided(shifts, shape, (across, down, column, down * geometry.stride[0], *rest))
+    """A view (output row, output column, map, kernel row, kernel column, sample)."""
+    down, across, column, sample = x.strides
+    steps = down * geometry.stride[0], column * geometry.stride[1]
+    shape = (*geometry.output[1:], x.shape[1], *geometry.size, x.shape[3])
+    return as_strided(x, shape, (*steps, across, down, column, sample))
 
 
 def _bands(lowered: Array, height: int, step: int) -> Array:

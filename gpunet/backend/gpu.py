@@ -53,11 +53,11 @@ class GpuBackend(Backend):
         name, memory = self._properties["name"].decode(), self._properties["totalGlobalMem"]
         return f"{name}, {memory / 2**30:.0f} GiB"
 
-    def plan(self) -> Plan:
+    def plan(self, fixed: Array = None) -> Plan:
         return GpuPlan(self)
 
     @contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self, largest_product: float = math.inf) -> Iterator[None]:
         try:
             with self.xp.cuda.Device(self.index):
                 yield

@@ -10,9 +10,10 @@ import numpy as np
 from gpunet.backend.base import Array, Backend, to_host
 from gpunet.engines.base import Engine, Feed, Job, Steps, Trainer
 from gpunet.engines.descent import Descent
+from gpunet.engines.forward import Inference, InferenceTeam
 from gpunet.engines.passes import Backward, Forward
 from gpunet.engines.team import Team
-from gpunet.engines.tiles import MAX_SHARDS, Inference, tile_size
+from gpunet.engines.tiles import MAX_SHARDS, tile_size
 from gpunet.losses import Loss
 from gpunet.network import Network
 
@@ -28,21 +29,24 @@ class ArrayEngine(Engine):
         # The last training team is kept, since a short `fit` would spend long recording its plans.
         self._hire = lru_cache(1)(lambda task, workers, pid: Team(task, backend, workers))
         self._tile_size = cache(partial(tile_size, network, backend))
-        self._teams: dict[tuple[Any, ...], Team] = {}
-        self._up_to_date: set[Team] = set()
+        self._teams = lru_cache(_KEPT_TEAMS)(
+            lambda feed, stored, first, tile, workers, pid: InferenceTeam(
+                Inference(network, backend.dtype, stored, tile, feed, first), backend, workers
+            )
+        )
         self._kept: tuple[Any, Array, Backward] | None = None
 
     def load(self, parameters: Array) -> None:
         if parameters is not self._vector:
             self._vector = parameters.copy() if parameters.flags.writeable else parameters
-            self._up_to_date.clear()
 
     def outputs(self, feed: Feed, inputs: Array) -> Array:
-        return self._infer(feed, inputs, len(self.network.stages) - 1)[0].reshape(len(inputs), -1)
+        return self._infer(feed, inputs, len(self.network.stages) - 1)[0]
 
     def activations(self, feed: Feed, inputs: Array) -> list[Array]:
         """Every layer's outputs, each (samples, *its shape)."""
-        return self._infer(feed, inputs, 0)
+        layers = zip(self.network.stages, self._infer(feed, inputs, 0), strict=True)
+        return [y.reshape(-1, *stage.output) for stage, y in layers]
 
     def gradients(
         self, feed: Feed, loss: Loss, inputs: Array, targets: Array
@@ -57,36 +61,13 @@ class ArrayEngine(Engine):
         return ArrayTrainer(self.network, self.backend, job, models, self._hire)
 
     def _infer(self, feed: Feed, inputs: Array, first: int) -> list[Array]:
-        backend, count = self.backend, len(inputs)
-        inputs, team = backend.put(inputs), self._team(feed, inputs, first)
-        staged = team.shared["inputs"]
-        sources = [team.shared[str(n)] for n in range(first, len(self.network.stages))]
-        results = [backend.xp.empty((count, *y.shape[1:]), y.dtype) for y in sources]
-        for start in range(0, count, len(staged)):
-            used = min(len(staged), count - start)
-            staged[:used] = inputs[start : start + used]
-            team.run(used)
-            for result, y in zip(results, sources, strict=True):
-                result[start : start + used] = y[:used]
-        return results
-
-    def _team(self, feed: Feed, inputs: Array, first: int) -> Team:
-        """A team that holds the loaded parameters. A few, for powers of two, serve every count."""
-        backend, count = self.backend, 1 << (len(inputs) - 1).bit_length()
+        """The outputs of the layers from `first` on, a row per sample."""
+        count = 1 << (len(inputs) - 1).bit_length()  # a few teams serve every count
         tile = self._tile_size(count)
-        workers = min(backend.threads, MAX_SHARDS, count // tile)
+        workers = min(self.backend.threads, MAX_SHARDS, count // tile)
         # A forked child shares a team's memory with its parent, so it must make its own.
-        key = feed, inputs.dtype, first, tile, workers, os.getpid()
-        if key not in self._teams:
-            if len(self._teams) == _KEPT_TEAMS:
-                self._up_to_date.discard(self._teams.pop(next(iter(self._teams))))
-            task = Inference(self.network, backend.dtype, inputs.dtype, tile, feed, first)
-            self._teams[key] = Team(task, backend, workers)
-        team = self._teams[key]
-        if team not in self._up_to_date:
-            team.shared["parameters"][...] = backend.put(self._vector)
-            self._up_to_date.add(team)
-        return team
+        team = self._teams(feed, inputs.dtype, first, tile, workers, os.getpid())
+        return team.infer(self._vector, self.backend.put(inputs))
 
     def _mean(
         self, feed: Feed, loss: Loss, inputs: Array, targets: Array, curvature: bool

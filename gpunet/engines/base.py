@@ -11,7 +11,7 @@ Both may be on the host or on the engine's device.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from gpunet.backend.base import Array, Backend
 from gpunet.backend.geometry import Volume
@@ -20,8 +20,7 @@ from gpunet.network import Network
 from gpunet.optimizers import Optimizer
 
 
-@dataclass(frozen=True)
-class Feed:
+class Feed(NamedTuple):
     """How a stored sample becomes the network's input: warp it, pad it, then scale it.
 
     A network with a flat input takes the sample in its stored order. Any other gets it in the

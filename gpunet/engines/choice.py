@@ -74,6 +74,8 @@ class Engines:
         return self.pick(job.batch_size)
 
     def _check(self, engine: Engine, samples: int = self_check.SAMPLES) -> None:
+        if self.backend.name == "cpu":
+            return
         with self._lock:
             if self.backend.name != "cpu" and (engine, samples) not in self._checked:
                 try:

@@ -4,11 +4,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from gpunet.backend.base import Array, Backend, Plan
-from gpunet.engines.base import Job
+from gpunet.distortion import Warper
+from gpunet.engines.base import Feed, Job
+from gpunet.engines.head import Head, headless
 from gpunet.engines.passes import Backward, Forward
 from gpunet.engines.task import Buffers, Meet, Shared, Work
 from gpunet.engines.tiles import MAX_SHARDS, STAGED_VALUES, Tiled
@@ -22,7 +25,15 @@ _WORKER_PARAMETERS = 50_000
 """Fewer to update do not pay for a worker."""
 
 _CACHED_INPUTS = 150_000
-"""A batch's inputs to a factored layer are read once per block, so they must stay in cache."""
+"""So many of a batch's inputs to a layer stay in cache while the blocks read them in turn."""
+
+_KEPT_INPUTS = 8_000_000
+_THIN_TILE = 32
+"""Below this, a tile's own product takes longer to store and add up than to compute. Factors are
+then better, even from memory, up to `_KEPT_INPUTS`."""
+
+_WARPED_PIXELS = 25_000
+"""Per map, in one run of the warp's passes on a CPU."""
 
 
 @dataclass(frozen=True)
@@ -58,12 +69,23 @@ class Descent(Tiled):
         """
         dense = [stage.name for stage in self.network.stages if type(stage.layer) is Dense]
         weights = {name: self.network.slots[f"{name}.weight"] for name in dense if self.on_cpu}
+        most = _KEPT_INPUTS if self.tile < _THIN_TILE else _CACHED_INPUTS
         return {
             name: slot
             for name, slot in weights.items()
-            if math.prod(slot.shape) > 2 * _BLOCK
-            and slot.shape[1] * self.job.batch_size <= _CACHED_INPUTS
+            if math.prod(slot.shape) > 2 * _BLOCK and slot.shape[1] * self.job.batch_size <= most
         }
+
+    @cached_property
+    def head(self) -> str | None:
+        """The first layer's name, if the workers share it out by units: see `engines.head`."""
+        first = self.network.stages[0]
+        return first.name if first.name in self.factored and len(first.input) == 1 else None
+
+    @property
+    def samples(self) -> str:
+        """The buffer that the first layer reads."""
+        return "warped" if self.job.warp_terms else "inputs"
 
     @cached_property
     def summed(self) -> list[slice]:
@@ -86,13 +108,27 @@ class Descent(Tiled):
             **{f"state{n}": ((network.size,), real) for n in range(1 + job.optimizer.slots)},
             **{f"sum{n}": ((network.parameters,), real) for n in range(self.shards)},
             **{f"dy {name}": ((batch, w.shape[0]), real) for name, w in self.factored.items()},
-            **{f"x {name}": ((batch, w.shape[1]), real) for name, w in self.factored.items()},
+            **{
+                f"x {name}": ((batch, w.shape[1]), real)
+                for name, w in self.factored.items()
+                if name != self.head
+            },
+            **({"head": ((batch, *network.stages[0].output), real)} if self.head else {}),
+            **({"warped": ((count, values), real)} if job.warp_terms else {}),
         }
 
     def prepare(self, backend: Backend, shared: Shared, worker: int, workers: int) -> Work:
         batch, shards = self.job.batch_size, range(worker, self.shards, workers)
         tiles = _Tiles(self, backend, shared, worker, workers) if shards else None
-        update = backend.plan()
+        warp = self._warping(backend, shared, worker, workers) if self.job.warp_terms else None
+        head = None
+        if self.head:
+            slot = self.factored[self.head]
+            weight = shared["state0"][: slot.stop].reshape(slot.shape)
+            blocks = self._row_blocks(slot, worker, workers)
+            head = Head(backend, self.job.feed, weight, blocks, shared["head"])
+            shared = {**shared, f"x {self.head}": head.x}
+        update, samples = backend.plan(), shared[self.samples]
         coefficients = update.zeros(shared["coefficients"].shape[1])
         for part, gradient in self._gradients(update, shared, worker, workers):
             weights, *state = (
@@ -101,23 +137,50 @@ class Descent(Tiled):
             self.job.optimizer.plan(update, weights, gradient, state, coefficients)
 
         def work(count: int, meet: Meet) -> None:
+            if warp:
+                warp(count, meet)
             for step, first in enumerate(range(0, count, batch)):
+                size = min(batch, count - first)
+                if head:  # it reads no weight that another worker may still be updating
+                    head.run(samples[first : first + size])
+                meet()
                 if tiles:
                     for shard in shards:
-                        tiles.add_up(shard, first, min(batch, count - first))
+                        tiles.add_up(shard, first, size)
                 coefficients[...] = shared["coefficients"][step]
                 meet()
                 update.run()
-                meet()
 
         return work
+
+    def _warping(self, backend: Backend, shared: Shared, worker: int, workers: int) -> Work:
+        """From "inputs" to "warped", ahead of the steps and in groups that suit the cache."""
+        shape = self.job.feed.shape
+        group = math.ceil(_WARPED_PIXELS / math.prod(shape[1:])) if self.on_cpu else self.tile
+        warper = Warper(backend.plan(), shape, self.job.warp_terms, group)
+
+        def work(count: int, meet: Meet) -> None:
+            for start in range(worker * group, count, workers * group):
+                part = slice(start, min(start + group, count))
+                warper.run(*(shared[name][part] for name in ("inputs", "warps", "warped")))
+            meet()
+
+        return work
+
+    def _row_blocks(self, slot: Slot, worker: int, workers: int) -> list[slice]:
+        """A worker's rows of a factored weight. Where they are cut does not depend on `workers`."""
+        units, inputs = slot.shape
+        cached = inputs * self.job.batch_size <= _CACHED_INPUTS
+        wanted = min(units * inputs / _BLOCK, units / 8) if cached else 1
+        count = MAX_SHARDS * math.ceil(wanted / MAX_SHARDS)
+        own = range(worker * count // workers, (worker + 1) * count // workers + 1)
+        return [slice(a, b) for a, b in pairwise(n * units // count for n in own) if a < b]
 
     def _gradients(
         self, plan: Plan, shared: Shared, worker: int, workers: int
     ) -> Iterator[tuple[slice, Array]]:
         """Record how a worker gets the gradient of each of its blocks, and yield them in turn."""
-        widest = max((8 * slot.shape[1] for slot in self.factored.values()), default=0)
-        scratch = plan.zeros(max(_BLOCK, widest))
+        scratch = plan.zeros(_BLOCK)
         for span in self.summed:
             length = span.stop - span.start
             blocks = workers * math.ceil(length / _BLOCK / workers) if self.on_cpu else 1
@@ -129,13 +192,16 @@ class Descent(Tiled):
                     total = plan.add(total, other, out=scratch[: len(total)])
                 yield part, total
         for name, slot in self.factored.items():
-            (units, inputs), dy, x = slot.shape, shared[f"dy {name}"], shared[f"x {name}"]
-            rows = 8 * max(1, _BLOCK // inputs // 8)
-            for row in range(worker * rows, units, workers * rows):
-                block = dy.T[None, row : row + rows]
-                start, size = slot.start + row * inputs, block.shape[1] * inputs
-                plan.matmul(block, x, out=scratch[:size].reshape(1, -1, inputs))
-                yield slice(start, start + size), scratch[:size]
+            inputs, dy, x = slot.shape[1], shared[f"dy {name}"], shared[f"x {name}"]
+            for rows in self._row_blocks(slot, worker, workers):
+                start, size = slot.start + rows.start * inputs, (rows.stop - rows.start) * inputs
+                scratch = scratch if size <= len(scratch) else plan.zeros(size)
+                stack = (1,) if x.size <= _CACHED_INPUTS else ()  # see `blas.in_blocks`
+                block = scratch[:size].reshape(*stack, -1, inputs)
+                plan.matmul(dy.T[rows], x, out=block)
+                for done in range(0, size, _BLOCK):
+                    gradient = scratch[done : min(done + _BLOCK, size)]
+                    yield slice(start + done, start + done + len(gradient)), gradient
 
 
 class _Tiles:
@@ -145,55 +211,55 @@ class _Tiles:
         self, task: Descent, backend: Backend, shared: Shared, worker: int, workers: int
     ) -> None:
         self._task, self._shared, job = task, shared, task.job
-        forward = Forward(
-            task.network,
-            backend,
-            shared["state0"],
-            job.feed,
-            task.stored,
-            task.tile,
-            job.warp_terms,
-        )
+        network, feed, self._samples = task.network, job.feed, shared[task.samples]
+        if task.head:
+            network, self._samples = headless(network), shared["head"]
+            feed = Feed((network.input_shape[0], 1, 1))
+        skipped = task.network.size - network.size
+        self._sums = [shared[f"sum{n}"][skipped:] for n in range(task.shards)]
+        self._spans = [slice(span.start - skipped, span.stop - skipped) for span in task.summed]
+        parameters = shared["state0"][skipped:]
+        forward = Forward(network, backend, parameters, feed, self._samples.dtype, task.tile)
         # With one tile each, workers need no gradient of their own to add from.
-        direct = shared[f"sum{worker}"] if workers * task.tile >= job.batch_size else None
+        direct = self._sums[worker] if workers * task.tile >= job.batch_size else None
         self._backward = backward = Backward(
             forward, job.loss, task.classes, gradient=direct, factored=task.factored
         )
-        self._staged = [(forward.inputs, shared["inputs"]), (backward.targets, shared["targets"])]
-        self._staged += [(forward.warps, shared["warps"])] if job.warp_terms else []
         self._factors = [
             (own, shared[f"{which} {name}"])
-            for name, pair in backward.factors.items()
-            for which, own in zip(("dy", "x"), pair, strict=True)
+            for name, factors in backward.factors.items()
+            for which, own in factors.items()
+            if f"{which} {name}" in shared
         ]
-        self._sums = [shared[f"sum{n}"] for n in range(task.shards)]
 
     def add_up(self, shard: int, first: int, size: int) -> None:
         """Differentiate a shard's tiles of the `size` samples from `first` on."""
         tile, total, gradient = self._task.tile, self._sums[shard], self._backward.gradient
         places = range(shard * tile, size, len(self._sums) * tile)
         if not places:
-            total.fill(0)
+            for span in self._spans:
+                total[span] = 0
         if not shard:
             for _, whole in self._factors:
                 whole[size:] = 0
         for place in places:
             used = min(tile, size - place)
-            self._differentiate(first + place, used, size)
+            self._differentiate(first, place, used, size)
             for own, whole in self._factors:
                 whole[place : place + used] = own[:used]
-            for span in self._task.summed if total is not gradient else ():
+            for span in self._spans if total is not gradient else ():
                 if place == places.start:
                     total[span] = gradient[span]
                 else:
                     total[span] += gradient[span]
 
-    def _differentiate(self, start: int, used: int, batch: int) -> None:
-        backward, inputs = self._backward, self._backward.forward.inputs
-        for own, source in self._staged:
-            own[:used] = source[start : start + used]
+    def _differentiate(self, first: int, place: int, used: int, batch: int) -> None:
+        backward, inputs, start = self._backward, self._backward.forward.inputs, first + place
+        row = place if self._task.head else start
+        inputs[:used] = self._samples[row : row + used]
+        backward.targets[:used] = self._shared["targets"][start : start + used]
         if used < len(inputs):  # a custom layer may make NaN of a blank sample, and 0 * NaN is NaN
-            inputs[used:] = self._shared["inputs"][start : start + 1]
+            inputs[used:] = self._samples[row : row + 1]
         backward.weigh(used, batch)
         backward.forward.plan.run()
         self._shared["losses"][start : start + used] = backward.losses[:used]

@@ -2,26 +2,27 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from gpunet.backend.base import Array, Backend
+from gpunet.backend.base import Array, Backend, Plan, samples_last
 from gpunet.backend.geometry import volume
-from gpunet.distortion import plan_warp
 from gpunet.engines.base import Feed
+from gpunet.layers import Conv, MaxPool
 from gpunet.layers.activations import ACTIVATIONS, Activation
 from gpunet.layers.base import Site
-from gpunet.layers.pooling import MaxPool
 from gpunet.losses import Loss
 from gpunet.network import Network, Stage
 
 
 class Forward:
-    """Fill `inputs` (and `warps`), run `plan`, and read `outputs`.
+    """Fill `inputs`, run `plan`, and read `outputs`.
 
-    `activations` holds the outputs of all layers if `every_layer` is set.
+    `activations` holds the outputs of all layers if `every_layer` is set. With `fixed`
+    parameters, the plan needs a `refresh` whenever they have changed.
     """
 
     def __init__(
@@ -32,50 +33,52 @@ class Forward:
         feed: Feed,
         stored: Any,
         samples: int,
-        warp_terms: int = 0,
         every_layer: bool = False,
+        fixed: bool = False,
     ) -> None:
         self.network, self.samples = network, samples
-        self.plan = plan = backend.plan()
+        self.plan = plan = backend.plan(parameters if fixed else None)
         self._parameters = network.views(parameters)
         self.inputs = plan.zeros(samples, math.prod(feed.shape), dtype=stored)
-        self.warps = plan.zeros(samples, 2, warp_terms) if warp_terms else None
+        self.duties = _duties(network, every_layer)
         self.activations: list[Array] = []
         self.saved: list[Any] = []
         x = self._intake(feed)
-        self.functions = _functions(network, every_layer)
-        for stage, function in zip(network.stages, self.functions, strict=True):
-            x, saved = stage.layer.plan_forward(plan, self.site(stage, {}), x)
-            if function:
-                function.plan_forward(plan, x)
+        for duty in self.duties:
+            x, saved = duty.stage.layer.plan_forward(plan, self.site(duty, {}), x)
+            if duty.function:
+                duty.function.plan_forward(plan, x)
             self.activations.append(x)
             self.saved.append(saved)
         self.outputs = plan.flatten(x)
 
-    def site(self, stage: Stage, gradients: dict[str, Array]) -> Site:
+    def site(self, duty: "Duty", gradients: dict[str, Array]) -> Site:
         def own(views: dict[str, Array]) -> dict[str, Array]:
-            keys = {name: f"{stage.name}.{name}" for name in stage.parameter_shapes}
-            return {name: views[key] for name, key in keys.items() if key in views}
+            return {name: views[key] for name, key in duty.parameters.items() if key in views}
 
-        first = stage is self.network.stages[0]
-        return Site(stage.input, own(self._parameters), own(gradients), first)
+        first = duty is self.duties[0]
+        return Site(duty.stage.input, own(self._parameters), own(gradients), first)
 
     def _intake(self, feed: Feed) -> Array:
+        """Samples are moved to the last axis as they are stored, which is mostly as bytes."""
         plan, shape = self.plan, self.network.input_shape
         x = plan.maps(shape, self.samples)
+        framed = plan.zeros(*x.shape, dtype=self.inputs.dtype)
         if len(shape) == 1:
-            inside = x.reshape(*feed.shape, self.samples)
+            plan.copy(self.inputs.T, framed.reshape(-1, self.samples))
         else:
-            x.fill(feed.offset)
             _, height, width = feed.shape
             top, left = (volume(shape)[1] - height) // 2, (volume(shape)[2] - width) // 2
-            inside = x[top : top + height, :, left : left + width].transpose(1, 0, 2, 3)
-        if self.warps is None:
-            stored = plan.copy(self.inputs.T).reshape(inside.shape)
-        else:
-            stored = plan_warp(plan, self.inputs, self.warps, feed.shape)
-        plan.add(plan.multiply(stored, feed.scale, out=stored), feed.offset, out=inside)
-        return x
+            inside = framed[top : top + height, :, left : left + width]
+            plan.copy(samples_last(self.inputs.reshape(-1, *feed.shape)), inside)
+        return plan_scaling(plan, feed, plan.copy(framed, x))
+
+
+def plan_scaling(plan: Plan, feed: Feed, x: Array) -> Array:
+    """Stored values become the network's inputs, in place."""
+    if (feed.scale, feed.offset) != (1, 0):
+        plan.add(plan.multiply(x, feed.scale, out=x), feed.offset, out=x)
+    return x
 
 
 class Backward:
@@ -116,21 +119,20 @@ class Backward:
         dy = plan.unflatten(plan.multiply(dy, self.weights, out=dy), network.output_shape)
 
         gradients = network.views(self.gradient)
-        self.factors: dict[str, tuple[Array, Array]] = {}
-        trail = zip(
-            network.stages, forward.functions, forward.activations, forward.saved, strict=True
-        )
-        for stage, function, y, saved in reversed(list(trail)):
-            if function:
-                slope = function.plan_slope(plan, y)
+        self.factors: dict[str, dict[str, Array]] = {}
+        trail = zip(forward.duties, forward.activations, forward.saved, strict=True)
+        for duty, y, saved in reversed(list(trail)):
+            stage = duty.stage
+            if duty.function:
+                slope = duty.function.plan_slope(plan, y)
                 for _ in range(2 if curvature else 1):
                     plan.multiply(dy, slope, out=dy)
             step = stage.layer.plan_curvature if curvature else stage.layer.plan_backward
-            site = forward.site(stage, gradients)
+            site = forward.site(duty, gradients)
             if stage.name in factored:
-                units, inputs = math.prod(stage.output), math.prod(stage.input)
-                self.factors[stage.name] = plan.zeros(samples, units), plan.zeros(samples, inputs)
-            dy = step(plan, replace(site, factors=self.factors.get(stage.name)), saved, dy)
+                dys, xs = (plan.zeros(samples, math.prod(s)) for s in (stage.output, stage.input))
+                self.factors[stage.name] = {"dy": dys, "x": xs}
+            dy = step(plan, replace(site, factors=self.factors.get(stage.name, {})), saved, dy)
         self._weighting = (0, 0)
 
     def weigh(self, used: int, batch: int) -> None:
@@ -141,11 +143,29 @@ class Backward:
             self.weights[used:].fill(0)
 
 
-def _functions(network: Network, every_layer: bool) -> list[Activation | None]:
-    """The function to apply after each layer. All of them rise, so one that comes before a max
-    pooling can as well come after it, where there are fewer units."""
-    functions = [ACTIVATIONS.get(layer.activation or "") for layer in network.layers]
-    for n, layer in enumerate(network.layers[1:], 1):
-        if isinstance(layer, MaxPool) and not every_layer:
-            functions[n - 1 : n + 1] = None, functions[n - 1]
-    return functions
+@dataclass
+class Duty:
+    """A layer with the parameters that it applies, by their full names, and its activation."""
+
+    stage: Stage
+    parameters: dict[str, str]
+    function: Activation | None
+
+
+def _duties(network: Network, every_layer: bool) -> list[Duty]:
+    """Every activation rises, and so does adding a map's bias. Before a max pooling both can
+    therefore as well come after it, where there are fewer units."""
+    duties = [
+        Duty(
+            stage,
+            {name: f"{stage.name}.{name}" for name in stage.parameter_shapes},
+            ACTIVATIONS.get(stage.layer.activation or ""),
+        )
+        for stage in network.stages
+    ]
+    for before, duty in pairwise([] if every_layer else duties):
+        if isinstance(duty.stage.layer, MaxPool):
+            before.function, duty.function = None, before.function
+            if type(before.stage.layer) is Conv:
+                duty.parameters["bias"] = before.parameters.pop("bias")
+    return duties

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextvars import Context
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,6 +22,11 @@ Work = Callable[[int, Meet], None]
 _UFUNC_BUFFER = 512
 """NumPy copies strided operands into a buffer to get longer loops. From here up that is a loss."""
 
+_NUMPY_SETTINGS = Context()
+"""NumPy keeps its settings in context variables. Copying these is quicker than setting them."""
+_NUMPY_SETTINGS.run(np.seterr, all="ignore")  # divergence is reported once, from the loss
+_NUMPY_SETTINGS.run(np.setbufsize, _UFUNC_BUFFER)
+
 
 class Task(ABC):
     @property
@@ -38,6 +44,4 @@ class Task(ABC):
 
 
 def perform(work: Work, count: int, meet: Meet) -> None:
-    with np.errstate(all="ignore"):  # divergence is reported once, from the loss
-        np.setbufsize(_UFUNC_BUFFER)  # until the end of this block
-        work(count, meet)
+    _NUMPY_SETTINGS.copy().run(work, count, meet)

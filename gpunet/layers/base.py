@@ -24,9 +24,20 @@ class Site:
     """Where the backward pass writes; empty for fixed parameters."""
     first: bool
     """Nothing below needs the gradient by this layer's input."""
-    factors: tuple[Array, Array] | None = None
-    """Where a dense layer is to leave dy and x, each with a row per sample, instead of their
-    product, the weight's gradient."""
+    factors: Mapping[str, Array] = field(default_factory=dict)
+    """Where a dense layer is to leave "dy" and "x", each with a row per sample, instead of
+    their product, the weight's gradient."""
+
+    def add_bias(self, plan: Plan, y: Array) -> Array:
+        """Add each map's bias to y, if this place has one: max pooling takes a convolution's."""
+        if "bias" in self.parameters:
+            plan.add(y, self.parameters["bias"][:, None, None], out=y)
+        return y
+
+    def sum_bias(self, plan: Plan, dy: Array) -> None:
+        """The gradient of `add_bias`."""
+        if "bias" in self.gradients:
+            plan.sum_maps(dy, out=self.gradients["bias"])
 
 
 @dataclass(frozen=True)

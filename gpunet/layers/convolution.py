@@ -108,14 +108,14 @@ class Conv(Windowed):
             return Dense(self.maps).plan_forward(plan, site, x)
         weight = site.parameters["weight"].reshape(-1, *geometry.size)
         y, saved = plan.convolve(x, weight, geometry)
-        return plan.add(y, site.parameters["bias"][:, None, None], out=y), saved
+        return site.add_bias(plan, y), saved
 
     def plan_backward(self, plan: Plan, site: Site, saved: Array, dy: Array) -> Array:
         geometry = self.geometry(site.input)
         if geometry.covers_input:
             return Dense(self.maps).plan_backward(plan, site, saved, dy)
         kernels = (-1, *geometry.size)
-        plan.sum_maps(dy, out=site.gradients["bias"])
+        site.sum_bias(plan, dy)
         plan.kernel_gradient(saved, dy, geometry, out=site.gradients["weight"].reshape(kernels))
         if site.first:
             return None

@@ -44,15 +44,14 @@ class Dense(Layer):
     def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Array]:
         x = plan.flatten(x)
         y = plan.matmul(site.parameters["weight"].reshape(self.units, -1), x)
-        plan.add(y, site.parameters["bias"][:, None], out=y)
-        return plan.unflatten(y, (self.units,)), x
+        return site.add_bias(plan, plan.unflatten(y, (self.units,))), x
 
     def plan_backward(self, plan: Plan, site: Site, saved: Array, dy: Array) -> Array:
+        site.sum_bias(plan, dy)
         dy = plan.flatten(dy)
-        plan.sum(dy, 1, out=site.gradients["bias"])
         if site.factors:
-            for factor, out in zip((dy, saved), site.factors, strict=True):
-                plan.copy(factor.T, out)
+            plan.copy(dy.T, site.factors["dy"])
+            plan.copy(saved.T, site.factors["x"])
         else:
             plan.matmul(dy, saved.T, out=site.gradients["weight"].reshape(self.units, -1))
         if site.first:

@@ -32,11 +32,12 @@ class Pooling(Layer):
         return like(shape, maps, height // down, width // across)
 
     def _pool(self, plan: Plan, site: Site, ufunc: str, x: Array) -> tuple[Array, Array, Array]:
-        """Fold each window down and then across. Returns the result, and the parts of each fold."""
+        """Fold each window down and then across. Returns the result, that of the first fold, and
+        a copy of it in parts."""
         down, across = self.window(site.input)
-        rows = _parts(x, _DOWN, down)
-        columns = plan.copy(_parts(_fold(plan, ufunc, rows), _ACROSS, across))
-        return _fold(plan, ufunc, columns), rows, columns
+        folded = _fold(plan, ufunc, _parts(x, _DOWN, down))
+        columns = plan.copy(_parts(folded, _ACROSS, across))
+        return _fold(plan, ufunc, columns), folded, columns
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,10 @@ class Subsample(Pooling):
     def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Array]:
         sums = self._pool(plan, site, "add", x)[0]
         y = plan.multiply(sums, site.parameters["weight"][:, None, None])
-        return plan.add(y, site.parameters["bias"][:, None, None], out=y), sums
+        return site.add_bias(plan, y), sums
 
     def plan_backward(self, plan: Plan, site: Site, saved: Array, dy: Array) -> Array:
-        plan.sum_maps(dy, out=site.gradients["bias"])
+        site.sum_bias(plan, dy)
         plan.sum_maps(plan.multiply(saved, dy, out=saved), out=site.gradients["weight"])
         if site.first:
             return None
@@ -86,21 +87,24 @@ class MaxPool(Pooling):
         return math.prod(self.output_shape(shape)) * math.prod(self.window(shape))
 
     def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Any]:
-        y, rows, columns = self._pool(plan, site, "maximum", x)
-        return y, (rows, columns)
+        y, folded, columns = self._pool(plan, site, "maximum", x)
+        return site.add_bias(plan, y), (x, folded, columns)
 
     def plan_backward(self, plan: Plan, site: Site, saved: Any, dy: Array) -> Array:
+        """Each value gives way to its gradient, which halves the memory that a step walks.
+        The layer before does not miss x, since its activation comes after the pooling."""
+        site.sum_bias(plan, dy)
         if site.first:
             return None
-        rows, columns = saved
-        dx = plan.maps(site.input, dy.shape[3])
-        shares = plan.zeros(*columns.shape)
-        _route(plan, columns, dy, shares)
-        by_rows = plan.zeros(*rows.shape[1:])
-        for share, part in zip(shares, _parts(by_rows, _ACROSS, len(columns)), strict=True):
+        (x, folded, columns), (down, across) = saved, self.window(site.input)
+        _route(plan, columns, dy)
+        for share, part in zip(columns, _parts(folded, _ACROSS, across), strict=True):
             plan.copy(share, out=part)
-        _route(plan, rows, by_rows, _parts(dx, _DOWN, len(rows)))
-        return dx
+        for ragged in (folded[:, :, dy.shape[2] * across :], x[len(dy) * down :]):
+            if ragged.size:
+                plan.copy(plan.constant(0.0), out=ragged)
+        _route(plan, _parts(x, _DOWN, down), folded)
+        return x
 
     def plan_curvature(self, plan: Plan, site: Site, saved: Any, hy: Array) -> Array:
         return self.plan_backward(plan, site, saved, hy)  # its slopes are 0 and 1
@@ -122,12 +126,14 @@ def _fold(plan: Plan, ufunc: str, parts: Array) -> Array:
     return total
 
 
-def _route(plan: Plan, parts: Array, dy: Array, shares: Array) -> None:
-    """Hand each gradient to the first of its window's parts that no later one exceeds."""
-    wins = plan.zeros(*dy.shape, dtype=bool)
-    for n in range(len(parts) - 1):
+def _route(plan: Plan, parts: Array, dy: Array) -> None:
+    """Replace the first of each window's parts that no later one exceeds by dy, and the others
+    by zero."""
+    wins = plan.zeros(len(parts) - 1, *dy.shape, dtype=bool)
+    for n, won in enumerate(wins):
         rest = parts[-1] if n == len(parts) - 2 else _fold(plan, "maximum", parts[n + 1 :])
-        plan.multiply(dy, plan.apply("greater_equal", parts[n], rest, out=wins), out=shares[n])
-        dy = plan.subtract(dy, shares[n], out=shares[-1])
+        plan.apply("greater_equal", parts[n], rest, out=won)
+    for part, won in zip(parts[:-1], wins, strict=True):
+        dy = plan.subtract(dy, plan.multiply(dy, won, out=part), out=parts[-1])
     if len(parts) == 1:
-        plan.copy(dy, out=shares[0])
+        plan.copy(dy, out=parts[0])

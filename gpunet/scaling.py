@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpunet.backend.base import Array, array_module, to_host
 from gpunet.backend.geometry import Shape, volume
@@ -24,6 +25,7 @@ KINDS = ("auto", "pictures", "features", "none")
 Range = tuple[float, float]
 
 _USUAL_RANGES = ((0, 1), (0, 16), (0, 255), (-1, 1))
+_BYTE = np.dtype(np.uint8)
 _TINY = 1 / LARGE
 _STATE_IT = "state their range: input_range=(low, high), or --input-range LOW HIGH"
 
@@ -65,7 +67,7 @@ class Pixels(Scaling):
 
     def check(self, samples: Array, stated: Range | None) -> None:
         low, high = stated or (self.low, self.high)
-        if samples.dtype == np.uint8 and (low, high) == (0, 255):
+        if samples.dtype == _BYTE and (low, high) == (0, 255):
             return
         least, most = _extremes(samples)
         slack = (high - low) / 2
@@ -82,12 +84,13 @@ class Pixels(Scaling):
     def store(self, samples: Array, stated: Range | None) -> Array:
         low, high = stated or (self.low, self.high)
         factor = (self.high - self.low) / (high - low)
-        if (low, factor) == (0, 1) and samples.dtype in (np.uint8, np.float32):
-            return array_module(samples).ascontiguousarray(samples).reshape(len(samples), -1)
-        small = (low, factor) == (0, 1) and samples.dtype.kind in "biu"
-        if small and (extremes := _extremes(samples))[0] >= 0 and extremes[1] <= 255:
-            return samples.astype(np.uint8, order="C").reshape(len(samples), -1)
-        return _affine(samples, low, factor)
+        if (low, factor) != (0, 1):
+            return _affine(samples, low, factor)
+        small = samples.dtype == _BYTE
+        if not small and samples.dtype.kind in "biu":
+            least, most = _extremes(samples)
+            small = least >= 0 and most <= 255
+        return _rows(samples, _BYTE if small else np.float32)
 
 
 @dataclass(frozen=True)
@@ -137,7 +140,7 @@ class Unscaled(Scaling):
         _extremes(samples)
 
     def store(self, samples: Array, stated: Range | None) -> Array:
-        return _affine(samples, 0.0, 1.0)
+        return _rows(samples, np.float32)
 
 
 SCALINGS: dict[str, type[Scaling]] = {kind.kind: kind for kind in (Pixels, Features, Unscaled)}
@@ -179,12 +182,20 @@ def _features(samples: Array) -> Features:
     return Features(samples.shape[1:], *(tuple(column.tolist()) for column in columns))
 
 
+def _rows(samples: Array, dtype: DTypeLike) -> Array:
+    """Not a copy, if they are that already."""
+    return samples.astype(dtype, order="C", copy=False).reshape(len(samples), -1)
+
+
 def _affine(samples: Array, origin: Array | float, factor: Array | float) -> Array:
     """(samples - origin) * factor as float32 rows. In float64 first: the origin may be large."""
     stored = array_module(samples).empty(samples.shape, np.float32)
     for part in chunks(samples):
         with np.errstate(over="ignore"):  # the outputs will show it
-            stored[part] = (samples[part].astype(np.float64) - origin) * factor
+            exact = samples[part].astype(np.float64)
+            exact -= origin
+            exact *= factor
+            stored[part] = exact
     return stored.reshape(len(samples), -1)
 
 

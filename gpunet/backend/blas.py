@@ -66,7 +66,7 @@ def in_blocks(a: Array, b: Array, out: Array) -> tuple[Array, Array, Array]:
     """
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     transposed = b.strides[-1] != b.itemsize
-    thin = out.ndim > 2 or (columns <= 128 and not transposed)
+    thin = out.ndim > 2 or min(rows, columns) <= 64 or (columns <= 128 and not transposed)
     if not thin or not _has_small_kernels():
         return a, b, out
     room = min(_SMALL_PRODUCT // depth, _SMALL_RESULT if transposed else _SMALL_PRODUCT)
@@ -74,18 +74,26 @@ def in_blocks(a: Array, b: Array, out: Array) -> tuple[Array, Array, Array]:
         return a, b, out
     blocks = [
         (m, n)
-        for m in _divisors(rows, 6)
+        for m in _divisors(rows, 4)
         for n in _divisors(columns, 16)
         if m * n <= room and (transposed or n % 16 == 0 or n == columns)
     ]
     if not blocks:
         return a, b, out
-    m, n = max(blocks, key=lambda block: (min(block[0], 32) * min(block[1], 64), block))
+    m, n = max(blocks, key=lambda block: _merit(*block, transposed))
+    if m < 16 and n % 16 and min(rows, columns) > 32:  # too few rows to pay for unaligned loads
+        return a, b, out
     return (
         _view(a, rows // m, 1, m, depth),
         np.moveaxis(_view(b, 1, depth, columns // n, n), -2, -3),
         _view(out, rows // m, m, columns // n, n).swapaxes(-2, -3),
     )
+
+
+def _merit(rows: int, columns: int, transposed: bool) -> tuple[int, ...]:
+    """The kernels take four rows at a time, and 64 columns unless `b` is transposed."""
+    size = min(rows, 32) * min(columns, 128) if transposed else min(columns, 64)
+    return rows % 4 == 0, size, columns if transposed else rows, columns
 
 
 def _has_small_kernels() -> bool:

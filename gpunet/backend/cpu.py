@@ -21,6 +21,7 @@ from gpunet.backend.geometry import Geometry
 from gpunet.backend.numpy_plan import NumpyPlan, view
 
 _NOTHING = nullcontext()
+_LONG_ROW = 1024
 
 
 class CpuBackend(Backend):
@@ -97,10 +98,14 @@ class CpuPlan(NumpyPlan):
 
     def kernel_gradient(self, saved: Array, dy: Array, geometry: Geometry, out: Array) -> None:
         bands = _bands(saved, geometry.size[0], geometry.stride[0])
-        per_row = self.matmul(dy.reshape(len(dy), geometry.maps, -1), bands.swapaxes(1, 2))
+        # Long rows, such as a signal's only one, are cut into pieces that stay in cache.
+        length = bands.shape[2]
+        pieces = max(n for n in range(1, 2 + length // _LONG_ROW) if length % n == 0)
+        dy, bands = (view(a, *a.shape[:2], pieces, -1).swapaxes(1, 2) for a in (dy, bands))
+        per_row = self.matmul(dy, bands.swapaxes(2, 3)).reshape(len(dy) * pieces, -1)
         slots = _slots(geometry).ravel()
         wanted = np.argsort(slots, kind="stable")[: out.size]
-        self.take(self.sum(per_row, 0).reshape(-1), wanted, view(out, -1))
+        self.take(self.sum(per_row, 0), wanted, view(out, -1))
 
     def input_gradient(self, weight: Array, dy: Array, geometry: Geometry) -> Array:
         (maps, height, width), samples = geometry.input, dy.shape[3]
@@ -118,7 +123,7 @@ class CpuPlan(NumpyPlan):
         left = geometry.before[1] * samples
         shifted = view(skewed, height * maps, columns, -1)[:, :, left : left + width * samples]
         dx = self.maps(geometry.input, samples)
-        self._product(self.constant(np.ones(columns)), shifted, dx.reshape(height * maps, -1))
+        self.sum(shifted, 1, dx.reshape(height * maps, -1))
         return dx
 
     def _row_gradients(self, weight: Array, dy: Array, geometry: Geometry, out: Array) -> None:

@@ -20,6 +20,9 @@ CACHE_LINE = 64
 _SHORT_RUN = 1024
 """Bytes up to which a copy's innermost loop moves faster as one element."""
 
+_SHORT_LOOP = 8
+"""Elements up to which a transposing copy's innermost loop is better run as the outermost."""
+
 _SMALL = 16_384
 """Elements up to which a result costs more to start on than to write twice."""
 
@@ -78,10 +81,15 @@ class NumpyPlan(Plan):
 
     def copy(self, source: Array, out: Array = None) -> Array:
         out = self.zeros(*source.shape) if out is None else out
-        if (source.shape, source.dtype) == (out.shape, out.dtype):
-            super().copy(*_as_runs(source, out))
-            return out
-        return super().copy(source, out)
+        if (source.shape, source.dtype) != (out.shape, out.dtype):
+            return super().copy(source, out)
+        parts = [_as_runs(source, out)]
+        short = out.size > _SMALL and out.shape[-1] <= _SHORT_LOOP
+        if short and source.strides[-1] > out.strides[-1]:
+            parts = [(source[..., n], out[..., n]) for n in range(out.shape[-1])]
+        for part, place in parts:
+            super().copy(part, place)
+        return out
 
     def take(self, source: Array, indices: Array, out: Array = None) -> Array:
         if out is None:
@@ -109,10 +117,12 @@ class NumpyPlan(Plan):
         if out is None:
             out = self.zeros(*a.shape[:axis], *a.shape[axis + 1 :])
         if length == 1:
-            return self.copy(a.reshape(out.shape), out)
+            return self.copy(view(a, *out.shape), out)
         ones = self.constant(np.ones(length))  # a product is several times faster than a reduction
         if axis == 0:
             self._product(ones, view(a, length, -1), view(out, -1))
+        elif axis == a.ndim - 2:
+            self._product(ones, a, out)
         else:
             self._product(view(a.swapaxes(axis, -1), -1, length), ones, view(out, -1))
         return out

@@ -145,8 +145,7 @@ class Descent(Tiled):
                     head.run(samples[first : first + size])
                 meet()
                 if tiles:
-                    for shard in shards:
-                        tiles.add_up(shard, first, size)
+                    tiles.add_up(shards, first, size)
                 coefficients[...] = shared["coefficients"][step]
                 meet()
                 update.run()
@@ -196,9 +195,7 @@ class Descent(Tiled):
             for rows in self._row_blocks(slot, worker, workers):
                 start, size = slot.start + rows.start * inputs, (rows.stop - rows.start) * inputs
                 scratch = scratch if size <= len(scratch) else plan.zeros(size)
-                stack = (1,) if x.size <= _CACHED_INPUTS else ()  # see `blas.in_blocks`
-                block = scratch[:size].reshape(*stack, -1, inputs)
-                plan.matmul(dy.T[rows], x, out=block)
+                plan.matmul(dy.T[rows], x, out=scratch[:size].reshape(-1, inputs))
                 for done in range(0, size, _BLOCK):
                     gradient = scratch[done : min(done + _BLOCK, size)]
                     yield slice(start + done, start + done + len(gradient)), gradient
@@ -219,9 +216,11 @@ class _Tiles:
         self._sums = [shared[f"sum{n}"][skipped:] for n in range(task.shards)]
         self._spans = [slice(span.start - skipped, span.stop - skipped) for span in task.summed]
         parameters = shared["state0"][skipped:]
-        forward = Forward(network, backend, parameters, feed, self._samples.dtype, task.tile)
-        # With one tile each, workers need no gradient of their own to add from.
-        direct = self._sums[worker] if workers * task.tile >= job.batch_size else None
+        # With several tiles a step, the weights are arranged once for all. With one, a worker
+        # needs no gradient of its own to add from.
+        several, stored = workers * task.tile < job.batch_size, self._samples.dtype
+        forward = Forward(network, backend, parameters, feed, stored, task.tile, fixed=several)
+        direct = None if several else self._sums[worker]
         self._backward = backward = Backward(
             forward, job.loss, task.classes, gradient=direct, factored=task.factored
         )
@@ -232,8 +231,13 @@ class _Tiles:
             if f"{which} {name}" in shared
         ]
 
-    def add_up(self, shard: int, first: int, size: int) -> None:
-        """Differentiate a shard's tiles of the `size` samples from `first` on."""
+    def add_up(self, shards: range, first: int, size: int) -> None:
+        """Differentiate these shards' tiles of the `size` samples from `first` on."""
+        self._backward.forward.plan.refresh()
+        for shard in shards:
+            self._add_up(shard, first, size)
+
+    def _add_up(self, shard: int, first: int, size: int) -> None:
         tile, total, gradient = self._task.tile, self._sums[shard], self._backward.gradient
         places = range(shard * tile, size, len(self._sums) * tile)
         if not places:

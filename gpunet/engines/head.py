@@ -26,7 +26,7 @@ class Head:
         self._plan = plan = backend.plan()
         self.x = plan_scaling(plan, feed, plan.zeros(len(sums), weight.shape[1]))
         for rows in reversed(blocks):  # the last to be updated are still in cache
-            plan.matmul(self.x, weight[rows].T, out=sums[None, :, rows])
+            plan.matmul(self.x, weight[rows].T, out=sums[:, rows])
 
     def run(self, stored: Array) -> None:
         self.x[: len(stored)] = stored

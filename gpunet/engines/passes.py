@@ -11,11 +11,14 @@ import numpy as np
 from gpunet.backend.base import Array, Backend, Plan, samples_last
 from gpunet.backend.geometry import volume
 from gpunet.engines.base import Feed
-from gpunet.layers import Conv, MaxPool
+from gpunet.layers import Conv, Dense, MaxPool
 from gpunet.layers.activations import ACTIVATIONS, Activation
 from gpunet.layers.base import Site
 from gpunet.losses import Loss
 from gpunet.network import Network, Stage
+
+_NARROW = 128
+"""Up to so many units, a product loses less by a transposed input than transposing it costs."""
 
 
 class Forward:
@@ -62,8 +65,13 @@ class Forward:
     def _intake(self, feed: Feed) -> Array:
         """Samples are moved to the last axis as they are stored, which is mostly as bytes."""
         plan, shape = self.plan, self.network.input_shape
+        first = self.network.layers[0]
+        narrow = type(first) is Dense and (first.units <= _NARROW or self.samples == 1)
+        if narrow and len(shape) == 1 and plan.backend.name == "cpu":
+            return plan_scaling(plan, feed, plan.copy(self.inputs)).T[None, :, None]
         x = plan.maps(shape, self.samples)
-        framed = plan.zeros(*x.shape, dtype=self.inputs.dtype)
+        ready = x.dtype == self.inputs.dtype and x.size == self.inputs.size
+        framed = x if ready else plan.zeros(*x.shape, dtype=self.inputs.dtype)
         if len(shape) == 1:
             plan.copy(self.inputs.T, framed.reshape(-1, self.samples))
         else:
@@ -71,7 +79,7 @@ class Forward:
             top, left = (volume(shape)[1] - height) // 2, (volume(shape)[2] - width) // 2
             inside = framed[top : top + height, :, left : left + width]
             plan.copy(samples_last(self.inputs.reshape(-1, *feed.shape)), inside)
-        return plan_scaling(plan, feed, plan.copy(framed, x))
+        return plan_scaling(plan, feed, x if ready else plan.copy(framed, x))
 
 
 def plan_scaling(plan: Plan, feed: Feed, x: Array) -> Array:

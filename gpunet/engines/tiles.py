@@ -22,6 +22,9 @@ MAX_SHARDS = 4
 _SHARD_CONNECTIONS = 900_000
 """Less work than this does not pay for meeting another worker."""
 
+_VECTOR = 16
+"""Samples in a cache line. A few idle ones cost less than rows that do not start on one."""
+
 STAGED_VALUES = 2_000_000
 """About how many values of samples and results the workers are handed at a time."""
 
@@ -32,7 +35,9 @@ def tile_size(network: Network, backend: Backend, samples: int) -> int:
     tiles = math.ceil(samples / (1 << most.bit_length() - 1))
     if backend.name == "cpu" and samples * network.connections >= 2 * _SHARD_CONNECTIONS:
         tiles += tiles % 2
-    return math.ceil(samples / tiles)
+    tile = math.ceil(samples / tiles)
+    spare = -tile % _VECTOR
+    return tile + spare if backend.name == "cpu" and 8 * spare <= tile else tile
 
 
 @dataclass(frozen=True)

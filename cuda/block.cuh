@@ -93,17 +93,32 @@ template <int FLOATS> __device__ __forceinline__ void copy(float* to, const floa
     for_each<FLOATS / 4, 8>([&](int quad) { store(to + 4 * quad, load(from + 4 * quad)); });
 }
 
-// The total of LANES lanes that lie STEP apart, in all of them. The tree is fixed, so sums repeat.
-template <int LANES = WARP, int STEP = 1> __device__ __forceinline__ float lane_sum(float x) {
+// Adds up N sums over PARTS lanes that lie STEP apart, and leaves total n + part in sums[n], for
+// each multiple n of PARTS. In every round a lane hands half of its sums to another and keeps the
+// rest, which takes about N shuffles in all. The tree is fixed, so sums repeat.
+template <int N, int PARTS, int STEP, int BIT = 1>
+__device__ __forceinline__ void deal_totals(float* sums, int part) {
+    if constexpr (BIT < PARTS) {
 #pragma unroll
-    for (int bit = 1; bit < LANES; bit *= 2) x += __shfl_xor_sync(ALL_LANES, x, bit * STEP);
+        for (int n = 0; n < N; n += 2 * BIT) {
+            const float own = sums[n], other = n + BIT < N ? sums[n + BIT] : own;
+            const float kept = part & BIT ? other : own, given = part & BIT ? own : other;
+            sums[n] = kept + __shfl_xor_sync(ALL_LANES, given, BIT * STEP);
+        }
+        deal_totals<N, PARTS, STEP, 2 * BIT>(sums, part);
+    }
+}
+
+// The total of a warp, in all its lanes.
+__device__ __forceinline__ float lane_sum(float x) {
+    deal_totals<1, WARP, 1>(&x, 0);
     return x;
 }
 
 // Nearly every phase has this form. Each of ITEMS items is N sums, held in registers. PARTS lanes
-// of a warp each call add(item, part, sums) for their share of the terms, and then one of them
-// calls finish(item, totals). Neighbouring lanes take neighbouring items, or with PARTS_ADJACENT
-// neighbouring parts: whichever reads neighbouring memory.
+// of a warp each call add(item, part, sums) for their share of the terms, and then share out the
+// calls of finish(item, n, total). Neighbouring lanes take neighbouring items, or with
+// PARTS_ADJACENT neighbouring parts: whichever reads neighbouring memory.
 template <int ITEMS, int PARTS, int N, bool PARTS_ADJACENT = false, class Add, class Finish>
 __device__ __forceinline__ void sum_each(Add add, Finish finish) {
     constexpr int PER_WARP = WARP / PARTS;
@@ -115,12 +130,12 @@ __device__ __forceinline__ void sum_each(Add add, Finish finish) {
         const int item = first + (PARTS_ADJACENT ? lane / PARTS : lane % PER_WARP);
         float sums[N] = {};
         if (item < ITEMS) add(item, part, sums);
-        if constexpr (PARTS > 1) {
-            __syncwarp();  // finish may overwrite what the other parts have read.
+        if constexpr (PARTS > 1) __syncwarp();  // finish may overwrite what other parts have read.
+        deal_totals<N, PARTS, PARTS_ADJACENT ? 1 : PER_WARP>(sums, part);
+        if (item < ITEMS) {
 #pragma unroll
-            for (int n = 0; n < N; n++)
-                sums[n] = lane_sum<PARTS, PARTS_ADJACENT ? 1 : PER_WARP>(sums[n]);
+            for (int n = 0; n < N; n += PARTS)
+                if (n + part < N) finish(item, n + part, sums[n]);
         }
-        if (item < ITEMS && part == 0) finish(item, sums);
     }
 }

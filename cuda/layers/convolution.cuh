@@ -1,42 +1,14 @@
 // The convolution. Shared memory feeds one value for every four multiply-adds that a
 // multiprocessor can do, so each pass holds a run of a row in registers and slides the kernel's
-// row along it. Neighbouring lanes take neighbouring rows, which an odd pitch puts in other banks.
+// row along it.
 #pragma once
 #include "layers/layer.cuh"
+#include "layers/runs.cuh"
 #include "layers/window.cuh"
 
 // A thread takes RUN columns at a time, and PARTS lanes share the terms of its SUMS sums.
 template <int RUN_, int PARTS_, int SUMS_> struct Tiling {
     static constexpr int RUN = RUN_, PARTS = PARTS_, SUMS = SUMS_;
-};
-
-// Run number `item` of COUNT, when MAPS maps shaped like those of M are cut into runs of RUN.
-template <class M, int RUN, int MAPS = M::MAPS> struct Run {
-    static constexpr int PER_ROW = ceil_div(M::WIDTH, RUN), COUNT = MAPS * M::HEIGHT * PER_ROW;
-    static constexpr bool RAGGED = M::WIDTH % RUN != 0;
-    const int map, row, column;
-
-    __device__ __forceinline__ Run(int item)
-        : map(item / M::HEIGHT % MAPS), row(item % M::HEIGHT),
-          column(PER_ROW > 1 ? item / (M::HEIGHT * MAPS) * RUN : 0) {}
-
-    template <class Work> __device__ __forceinline__ void each_unit(Work work) const {
-#pragma unroll
-        for (int t = 0; t < RUN; t++)
-            if (!RAGGED || column + t < M::WIDTH) work(t, M::index(map, row, column + t));
-    }
-};
-
-// N values of a row of M, in registers. If CHECKED, those outside the map are zero.
-template <class M, int N, bool CHECKED> struct Span {
-    float at[N];
-
-    __device__ __forceinline__ Span(const Block& block, int map, int row, int column) {
-        const float* values = M::in(block) + M::index(map, row, column);
-#pragma unroll
-        for (int n = 0; n < N; n++)
-            at[n] = !CHECKED || within(column + n, M::WIDTH) ? values[n] : 0.0f;
-    }
 };
 
 // The kernels start at weight START, link after link, and the biases follow them.
@@ -67,6 +39,9 @@ struct Convolution : Layer {
         sum_each<Outputs::COUNT, PARTS, RUN>(
             [&](Outputs run, int part, float* y) {
                 const int last = Links::first(run.map + 1);
+                const float bias = part == 0 ? weights(block)[BIASES + run.map] : 0.0f;
+#pragma unroll
+                for (int t = 0; t < RUN; t++) y[t] = bias;
 #pragma unroll 1
                 for (int link = Links::first(run.map) + part; link < last; link += PARTS) {
 #pragma unroll(rows_unrolled(RUN))
@@ -82,9 +57,8 @@ struct Convolution : Layer {
                     }
                 }
             },
-            [&](Outputs run, const float* y) {
-                const float bias = weights(block)[BIASES + run.map];
-                run.each_unit([&](int t, int index) { Out::activate(block, index, y[t] + bias); });
+            [&](Outputs run, int t, float y) {
+                if (run.has(t)) Out::activate(block, run.index(t), y);
             });
     }
 
@@ -120,21 +94,20 @@ struct Convolution : Layer {
                     }
                 }
             },
-            [&](int item, const float* sums) {
-#pragma unroll
-                for (int k = 0; k < TAPS; k++) block.gradient(START + item * TAPS + k) += sums[k];
+            [&](int item, int k, float sum) {
                 const int map = Links::target(item / PER_LINK);
-                if (item == Links::first(map) * PER_LINK)
-                    block.gradient(BIASES + map) += sums[TAPS];
+                if (k < TAPS) block.gradient(START + item * TAPS + k) += sum;
+                else if (item == Links::first(map) * PER_LINK) block.gradient(BIASES + map) += sum;
             });
     }
 
     // One thread owns each run of inputs and gathers from the windows that cover it. Scattering
     // would need atomics. Runs start on multiples of the stride, so which tap joins which input to
-    // which output is known when compiling.
+    // which output is known when compiling. Lanes go across the maps first, so that a warp near
+    // the top or bottom skips the kernel rows that none of its lanes has.
     static __device__ __forceinline__ void input_gradient(const Block& block) {
         constexpr int RUN = ByInput::RUN, PARTS = ByInput::PARTS;
-        using Inputs = Run<In, RUN>;
+        using Inputs = Run<In, RUN, In::MAPS, true>;
         static_assert(Inputs::PER_ROW == 1 || RUN % STRIDE == 0);
         // The run meets the outputs LOW to HIGH, counted from its first column over the stride.
         constexpr int LOW = (Across::BEFORE - Across::SIZE + 1) / STRIDE;
@@ -164,8 +137,8 @@ struct Convolution : Layer {
                     }
                 }
             },
-            [&](Inputs run, const float* dx) {
-                run.each_unit([&](int t, int index) { In::set_delta(block, index, dx[t]); });
+            [&](Inputs run, int t, float dx) {
+                if (run.has(t)) In::set_delta(block, run.index(t), dx);
             });
     }
 

@@ -58,10 +58,8 @@ struct Dense {
                 for (int first = 0; first < WHOLE; first += ROW_PARTS) add(first + part);
                 if (WHOLE + part < QUADS) add(WHOLE + part);
             },
-            [&](int item, const float* sums) {
-#pragma unroll
-                for (int r = 0; r < 4; r++)
-                    if (4 * item + r < ROWS) Out::activate(block, 4 * item + r, sums[r]);
+            [&](int item, int r, float sum) {
+                if (4 * item + r < ROWS) Out::activate(block, 4 * item + r, sum);
             });
     }
 
@@ -101,11 +99,9 @@ struct Dense {
                     sweep_rows<Optimizer, CUT, STOP>(block, step, quad, part, x, dx);
                 }
             },
-            [&](int quad, const float* dx) {
-#pragma unroll
-                for (int k = 0; k < 4; k++)
-                    if (In::HAS_DELTA && 4 * quad + k < In::UNITS)
-                        In::set_delta(block, 4 * quad + k, dx[k]);
+            [&](int quad, int k, float dx) {
+                if (In::HAS_DELTA && 4 * quad + k < In::UNITS)
+                    In::set_delta(block, 4 * quad + k, dx);
             });
     }
 

@@ -1,27 +1,37 @@
-// Layers that shrink each map by DOWN x ACROSS windows that do not overlap. The thread that owns a
-// window is the only one to touch its inputs, so it can replace them with their deltas.
+// Layers that shrink each map by DOWN x ACROSS windows that do not overlap. A thread takes RUN
+// windows of a row at a time. No other touches its inputs, so it can replace them with their deltas.
 #pragma once
 #include "layers/layer.cuh"
+#include "layers/runs.cuh"
 
-template <class In, class Out, int DOWN, int ACROSS> struct Pooling : Layer {
-    static constexpr int AREA = DOWN * ACROSS, POSITIONS = Out::HEIGHT * Out::WIDTH;
-    static constexpr int UNROLL = AREA <= 16 ? AREA : 4;
+template <class In, class Out, int DOWN, int ACROSS, int RUN> struct Pooling : Layer {
+    using Windows = Run<Out, RUN>;
+    static_assert(!Windows::RAGGED);
+    static constexpr int AREA = DOWN * ACROSS, UNROLL = AREA <= 16 ? AREA : 4;
 
-    struct Window {
-        const int map, output, corner;
+    static __device__ __forceinline__ int corner(Windows run, int t) {
+        return In::index(run.map, run.row * DOWN, (run.column + t) * ACROSS);
+    }
 
-        __device__ __forceinline__ Window(int map, int row, int column)
-            : map(map), output(Out::index(map, row, column)),
-              corner(In::index(map, row * DOWN, column * ACROSS)) {}
-        __device__ __forceinline__ Window(int unit)
-            : Window(unit / POSITIONS, unit % POSITIONS / Out::WIDTH, unit % Out::WIDTH) {}
-
-        // Calls work(index of an input), column by column.
-        template <class Work> __device__ __forceinline__ void each_input(Work work) const {
+    // Calls work(index of an input) for window t of a run, column by column.
+    template <class Work>
+    static __device__ __forceinline__ void each_input(Windows run, int t, Work work) {
 #pragma unroll UNROLL
-            for (int k = 0; k < AREA; k++) work(corner + In::index(0, k % DOWN, k / DOWN));
-        }
-    };
+        for (int k = 0; k < AREA; k++) work(corner(run, t) + In::index(0, k % DOWN, k / DOWN));
+    }
+
+    // Calls finish(run, t, read(run, t)) for every window. Loads cannot pass stores, so a whole run
+    // is read first.
+    template <class Read, class Finish>
+    static __device__ __forceinline__ void each_window(Read read, Finish finish) {
+        for_each<Windows::COUNT, 1>([&](Windows run) {
+            decltype(read(run, 0)) results[RUN];
+#pragma unroll
+            for (int t = 0; t < RUN; t++) results[t] = read(run, t);
+#pragma unroll
+            for (int t = 0; t < RUN; t++) finish(run, t, results[t]);
+        });
+    }
 
     // Inputs that no window covers have no effect on the loss.
     static __device__ __forceinline__ void clear_ragged_edge(const Block& block) {
@@ -36,57 +46,61 @@ template <class In, class Out, int DOWN, int ACROSS> struct Pooling : Layer {
 
 // y = weight * (sum of a window) + bias. The weights start at START and the biases follow them.
 // PARTS lanes share a map in the backward pass.
-template <class In, class Out, int DOWN, int ACROSS, int START, int PARTS>
-struct Subsample : Pooling<In, Out, DOWN, ACROSS> {
-    using Base = Pooling<In, Out, DOWN, ACROSS>;
-    using Window = typename Base::Window;
-
-    static __device__ __forceinline__ float sum(const Block& block, const Window& window) {
-        float total = 0.0f;
-        window.each_input([&](int index) { total += In::in(block)[index]; });
-        return total;
-    }
+template <class In, class Out, int DOWN, int ACROSS, int RUN, int START, int PARTS>
+struct Subsample : Pooling<In, Out, DOWN, ACROSS, RUN> {
+    using Base = Pooling<In, Out, DOWN, ACROSS, RUN>;
+    using Windows = typename Base::Windows;
 
     static __device__ __forceinline__ void forward(const Block& block) {
-        for_each<Out::UNITS>([&](Window window) {
-            const float* w = block.weight<0, SUMMED>(START + window.map);
-            Out::activate(block, window.output, w[0] * sum(block, window) + w[Out::MAPS]);
-        });
+        Base::each_window(
+            [&](Windows run, int t) {
+                const float* w = block.weight<0, SUMMED>(START + run.map);
+                float total = 0.0f;
+                Base::each_input(run, t, [&](int index) { total += In::in(block)[index]; });
+                return w[0] * total + w[Out::MAPS];
+            },
+            [&](Windows run, int t, float y) { Out::activate(block, run.index(t), y); });
     }
 
+    // Here a lane takes one row of a run's inputs: whole windows lie an even number of banks apart.
     template <class Optimizer>
     static __device__ __forceinline__ void backward(const Block& block, const Step&) {
+        constexpr int ROWS = Out::HEIGHT * DOWN;
         sum_each<Out::MAPS, PARTS, 2, true>(
             [&](int map, int part, float* sums) {
                 const float w = *block.weight<0, SUMMED>(START + map);
 #pragma unroll 1
-                for (int position = part; position < Base::POSITIONS; position += PARTS) {
-                    const Window window(map, position / Out::WIDTH, position % Out::WIDTH);
-                    const float dy = Out::in(block)[window.output];
-                    sums[0] += dy * sum(block, window);
-                    sums[1] += dy;
-                    if constexpr (In::HAS_DELTA)
-                        window.each_input([&](int index) { In::set_delta(block, index, w * dy); });
+                for (unsigned n = part; n < ROWS * Windows::PER_ROW; n += PARTS) {
+                    const int row = n % ROWS, column = n / ROWS * RUN;
+                    const int first = In::index(map, row, column * ACROSS);
+                    const Span<Out, RUN> dy(block, map, row / DOWN, column);
+#pragma unroll
+                    for (int t = 0; t < RUN; t++) {
+                        if (row % DOWN == 0) sums[1] += dy.at[t];
+#pragma unroll(Base::UNROLL)
+                        for (int j = 0; j < ACROSS; j++) {
+                            const int index = first + t * ACROSS + j;
+                            sums[0] += dy.at[t] * In::in(block)[index];
+                            if (In::HAS_DELTA) In::set_delta(block, index, w * dy.at[t]);
+                        }
+                    }
                 }
             },
-            [&](int map, const float* sums) {
-                block.gradient(START + map) += sums[0];
-                block.gradient(START + Out::MAPS + map) += sums[1];
-            });
+            [&](int map, int n, float sum) { block.gradient(START + n * Out::MAPS + map) += sum; });
         Base::clear_ragged_edge(block);
     }
 };
 
 // Of equal values the leftmost, then the topmost, wins. A NaN wins too, so that it shows.
-template <class In, class Out, int DOWN, int ACROSS>
-struct MaxPool : Pooling<In, Out, DOWN, ACROSS> {
-    using Base = Pooling<In, Out, DOWN, ACROSS>;
-    using Window = typename Base::Window;
+template <class In, class Out, int DOWN, int ACROSS, int RUN>
+struct MaxPool : Pooling<In, Out, DOWN, ACROSS, RUN> {
+    using Base = Pooling<In, Out, DOWN, ACROSS, RUN>;
+    using Windows = typename Base::Windows;
     struct Winner { int index; float value; };
 
-    static __device__ __forceinline__ Winner winner(const Block& block, const Window& window) {
-        Winner best = {window.corner, In::in(block)[window.corner]};
-        window.each_input([&](int index) {
+    static __device__ __forceinline__ Winner winner(const Block& block, Windows run, int t) {
+        Winner best = {Base::corner(run, t), In::in(block)[Base::corner(run, t)]};
+        Base::each_input(run, t, [&](int index) {
             const float x = In::in(block)[index];
             if (x > best.value || x != x) best = {index, x};
         });
@@ -94,20 +108,22 @@ struct MaxPool : Pooling<In, Out, DOWN, ACROSS> {
     }
 
     static __device__ __forceinline__ void forward(const Block& block) {
-        for_each<Out::UNITS>([&](Window window) {
-            Out::activate(block, window.output, winner(block, window).value);
-        });
+        Base::each_window(
+            [&](Windows run, int t) { return winner(block, run, t).value; },
+            [&](Windows run, int t, float y) { Out::activate(block, run.index(t), y); });
     }
 
     template <class Optimizer>
     static __device__ __forceinline__ void backward(const Block& block, const Step&) {
         if constexpr (In::HAS_DELTA)
-            for_each<Out::UNITS>([&](Window window) {
-                const int best = winner(block, window).index;
-                const float dy = Out::in(block)[window.output];
-                window.each_input(
-                    [&](int index) { In::set_delta(block, index, index == best ? dy : 0.0f); });
-            });
+            Base::each_window(
+                [&](Windows run, int t) { return winner(block, run, t).index; },
+                [&](Windows run, int t, int best) {
+                    const float dy = Out::in(block)[run.index(t)];
+                    Base::each_input(run, t, [&](int index) {
+                        In::set_delta(block, index, index == best ? dy : 0.0f);
+                    });
+                });
         Base::clear_ragged_edge(block);
     }
 };

@@ -187,11 +187,12 @@ class Block:
             result = exact.astype(np.float32)
             if "rm" in opcode:
                 result = np.where(result > exact, np.nextafter(result, -np.inf), result)
-        elif name == "dp2a":
-            assert opcode[1] == "lo"
-            halves = values[0].view(TYPES[f"{opcode[2][0]}16"]).reshape(-1, 2).astype(int)
-            factors = values[1].view(TYPES[f"{kind[0]}8"]).reshape(-1, 4)[:, :2]
-            result = (halves * factors).sum(1) + values[2]
+        elif name in ("dp2a", "dp4a"):
+            assert "hi" not in opcode
+            terms = int(name[2])
+            pieces = values[0].view(TYPES[f"{opcode[-2][0]}{32 // terms}"]).reshape(-1, terms)
+            factors = values[1].view(TYPES[f"{kind[0]}8"]).reshape(-1, 4)[:, :terms]
+            result = (pieces.astype(int) * factors).sum(1) + values[2]
         elif "wide" in opcode or "hi" in opcode:
             bits = int(kind[1:])
             result = values[0].astype(object) * values[1] >> bits * ("hi" in opcode)

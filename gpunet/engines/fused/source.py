@@ -114,11 +114,12 @@ def _layer(layout: Layout, place: Place, links: str, record_at: int) -> tuple[An
     start, threads = layout.starts[place], layout.threads
     match layer:
         case MaxPool():
-            return "MaxPool", *layer.window(shape)
+            window = layer.window(shape)
+            return "MaxPool", *window, tiling.pooling(place.output.shape, window, threads)[0]
         case Subsample():
-            maps, rows, columns = place.output.shape
-            parts = tiling.parts_for(maps, rows * columns, threads)
-            return "Subsample", *layer.window(shape), start, parts
+            window = layer.window(shape)
+            run, parts = tiling.pooling(place.output.shape, window, threads)
+            return "Subsample", *window, run, start, parts
         case Local():
             axes, stop = _axes(layer.geometry(shape)), start + place.floats
             return "Local", links, *axes, start, stop, record_at, layout.spare_at

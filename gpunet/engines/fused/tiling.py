@@ -12,14 +12,18 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
-from gpunet.backend.geometry import Geometry
+from gpunet.backend.geometry import Geometry, Volume
 from gpunet.engines.fused.layout import ceil_div
 
 WARP = 32
 SCHEDULERS = 4
 """A multiprocessor issues four instructions a cycle, but only one load from shared memory."""
+TURNS_PER_LOAD = 1.5
+"""Lanes that read different maps often meet in a bank."""
 MAX_RUN = 16
 MAX_TAPS = 27
+MAX_POOLED = 64
+"""Inputs of one run of pooling windows."""
 
 
 class Tiling(NamedTuple):
@@ -44,10 +48,11 @@ class Phase:
 
     def cycles(self, parts: int, threads: int) -> float:
         warps, turns = ceil_div(self.items * parts, WARP), ceil_div(self.terms, parts)
-        shuffles = self.sums * (parts.bit_length() - 1)
-        loads = turns * self.loads + shuffles + self.sums
-        instructions = loads + turns * (self.arithmetic + 8) + shuffles + 6 * self.sums + 20
-        throughput = max(warps * loads, ceil_div(warps, SCHEDULERS) * instructions)
+        shuffles = sum(ceil_div(self.sums, lanes) for lanes in _PARTS if 1 < lanes <= parts)
+        totals = ceil_div(self.sums, parts)
+        loads = turns * self.loads + shuffles + totals
+        instructions = loads + turns * (self.arithmetic + 8) + 3 * shuffles + 6 * totals + 20
+        throughput = max(warps * loads * TURNS_PER_LOAD, ceil_div(warps, SCHEDULERS) * instructions)
         latency = ceil_div(warps * WARP, threads) * (instructions + 30 * turns)
         return throughput + latency / 4
 
@@ -73,6 +78,15 @@ def matrix(rows: int, quads: int, threads: int) -> tuple[int, int]:
     return along_rows, parts_for(quads, rows, threads, most=16)
 
 
+def pooling(output: Volume, window: tuple[int, int], threads: int) -> tuple[int, int]:
+    """The windows in a run, which divides a row, and the lanes that share a map going backward."""
+    (maps, rows, columns), (down, across) = output, window
+    longest = max(1, min(MAX_RUN, MAX_POOLED // (down * across)))
+    run = max(n for n in range(1, longest + 1) if columns % n == 0)
+    # Up to twice as many lanes as there are rows of inputs, so that none takes a second turn.
+    return run, parts_for(maps, 2 * rows * down * columns // run - 1, threads)
+
+
 def forward(geometry: Geometry, threads: int) -> Tiling:
     (maps, rows, columns), (height, width) = geometry.output, geometry.size
     links = ceil_div(geometry.kernels, maps)
@@ -83,7 +97,7 @@ def forward(geometry: Geometry, threads: int) -> Tiling:
             sums=run,
             terms=links,
             loads=height * (_span(geometry, run, width) + width),
-            arithmetic=height * width * run,
+            arithmetic=height * (width * run + _checks(geometry, run, width)),
         )
         for run in _runs(columns, geometry)
     )
@@ -115,7 +129,7 @@ def by_weight(geometry: Geometry, threads: int) -> Tiling:
             sums=down * across + 1,
             terms=rows * ceil_div(columns, run),
             loads=run + down * _span(geometry, run, across),
-            arithmetic=run * (down * across + 1),
+            arithmetic=run * (down * across + 1) + down * _checks(geometry, run, across),
         )
         for run in _runs(columns, geometry)
         for down, across in pieces
@@ -129,6 +143,12 @@ _PARTS = (1, 2, 4, 8, 16, 32)
 
 def _span(geometry: Geometry, run: int, width: int) -> int:
     return min((run - 1) * geometry.stride[1] + width, run * width)
+
+
+def _checks(geometry: Geometry, run: int, width: int) -> int:
+    """Each load is tested if a row's last run is short, or its windows reach into the padding."""
+    tested = geometry.output[2] % run or geometry.before[1]
+    return _span(geometry, run, width) if tested else 0
 
 
 def _runs(columns: int, geometry: Geometry) -> range:

@@ -5,6 +5,7 @@
 //   SIZE         one model's weights; each slot of its optimizer follows them, laid out alike
 //   SUMMED       the leading weights, whose gradient a block adds up over its samples
 //   RESIDENT     the leading weights that a block keeps a copy of
+//   PRELOADED    the leading weights that it copies before its first sample; chores fetch the rest
 //   GRADIENT_AT  where that gradient lies in shared memory, after the activations
 //   WEIGHTS_AT   where that copy lies
 //   RECORD       what one sample leaves in global memory for the update kernel
@@ -39,6 +40,7 @@ __device__ __forceinline__ void store(float* to, const Quad& q) {
 struct Block {
     float* shared;
     float* state;  // Never __restrict__: the read-only cache would miss the block's own updates.
+    bool on_first_sample = true;
 
     // A weight of the layer that has [START, STOP). At most one layer lies across the end of the
     // resident part, which falls between two of its rows.
@@ -78,19 +80,21 @@ struct Maps {
     }
 };
 
-// Calls work(item) for each item below ITEMS, shared out over the block.
-template <int ITEMS, int UNROLL = 2, class Work>
+// Calls work(item) for each item below ITEMS, shared out over the threads from FIRST on.
+template <int ITEMS, int UNROLL = 2, int FIRST = 0, class Work>
 __device__ __forceinline__ void for_each(Work work) {
-    const int thread = thread_index();
+    const int thread = thread_index() - FIRST;
+    if (thread < 0) return;
 #pragma unroll UNROLL
-    for (int first = 0; first < ITEMS; first += THREADS) {
+    for (int first = 0; first < ITEMS; first += THREADS - FIRST) {
         const int item = first + thread;
         if (item < ITEMS) work(item);
     }
 }
 
-template <int FLOATS> __device__ __forceinline__ void copy(float* to, const float* from) {
-    for_each<FLOATS / 4, 8>([&](int quad) { store(to + 4 * quad, load(from + 4 * quad)); });
+template <int FLOATS, int FIRST = 0>
+__device__ __forceinline__ void copy(float* to, const float* from) {
+    for_each<FLOATS / 4, 8, FIRST>([&](int quad) { store(to + 4 * quad, load(from + 4 * quad)); });
 }
 
 // Adds up N sums over PARTS lanes that lie STEP apart, and leaves total n + part in sums[n], for

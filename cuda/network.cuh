@@ -21,13 +21,14 @@ template <class Output_, class... Layers> struct Network {
 
     // The barrier that follows the first sample's intake completes this.
     static __device__ __forceinline__ void prepare(const Block& block) {
-        copy<RESIDENT>(block.shared + WEIGHTS_AT, block.state);
+        copy<PRELOADED>(block.shared + WEIGHTS_AT, block.state);
         for_each<SUMMED>([&](int index) { block.gradient(index) = 0.0f; });
         (Layers::prepare(block), ...);
     }
 
-    static __device__ __forceinline__ void forward(const Block& block) {
+    static __device__ __forceinline__ void forward(Block& block) {
         ((Layers::forward(block), __syncthreads()), ...);
+        block.on_first_sample = false;
     }
 
     // Writes the sample's loss and back-propagates `share` of it.

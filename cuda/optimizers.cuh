@@ -51,23 +51,25 @@ template <class Optimizer, int START, int STOP, int STEP, class Visit>
 __device__ __forceinline__ void sweep(const Block& block, const float* c, int offset, Visit visit) {
     constexpr int SLOTS = Optimizer::SLOTS, TURNS = ceil_div(STOP - START, STEP);
     constexpr int AHEAD = ceil_div(TURNS, ceil_div(TURNS, 12 / (1 + SLOTS)));
-    constexpr bool RAGGED = (STOP - START) % (AHEAD * STEP) != 0;
-    const int first = START + offset;
+    // So many turns of the last round lie inside for all threads, and need no test.
+    constexpr int SURE = (STOP - START) / STEP - (TURNS - 1) / AHEAD * AHEAD;
+    static_assert(STOP <= RESIDENT || RESIDENT <= START, "all in one kind of memory");
 #pragma unroll 1
     for (int turn = 0; turn < TURNS; turn += AHEAD) {
+        // Within a round, addresses differ from these by constants, which cost no instruction.
+        const int first = START + offset + turn * STEP;
+        float *weights = block.weight<START, STOP>(first), *state = block.state + first;
         Quad held[AHEAD][1 + SLOTS] = {};  // The weights, then each slot.
 #pragma unroll
         for (int a = 0; a < AHEAD; a++) {
-            const int index = first + (turn + a) * STEP;
-            if (RAGGED && index >= STOP) continue;
-            held[a][0] = load(block.weight<START, STOP>(index));
+            if (a >= SURE && first >= STOP - a * STEP) continue;
+            held[a][0] = load(weights + a * STEP);
 #pragma unroll
-            for (int s = 1; s <= SLOTS; s++) held[a][s] = load(block.state + s * SIZE + index);
+            for (int s = 1; s <= SLOTS; s++) held[a][s] = load(state + (s * SIZE + a * STEP));
         }
 #pragma unroll
         for (int a = 0; a < AHEAD; a++) {
-            const int index = first + (turn + a) * STEP;
-            if (RAGGED && index >= STOP) continue;
+            if (a >= SURE && first >= STOP - a * STEP) continue;
             [[maybe_unused]] const Quad gradient = visit(turn + a, held[a][0]);
             if constexpr (Optimizer::LEARNS) {
 #pragma unroll
@@ -79,10 +81,10 @@ __device__ __forceinline__ void sweep(const Block& block, const float* c, int of
 #pragma unroll
                     for (int s = 0; s <= SLOTS; s++) held[a][s].at[k] = own[s];
                 }
-                store(block.weight<START, STOP>(index), held[a][0]);
+                store(weights + a * STEP, held[a][0]);
 #pragma unroll
                 for (int s = 1; s <= SLOTS * Optimizer::WRITES_SLOTS; s++)
-                    store(block.state + s * SIZE + index, held[a][s]);
+                    store(state + (s * SIZE + a * STEP), held[a][s]);
             }
         }
     }

@@ -2,7 +2,7 @@
 // the one before, so nothing leaves the multiprocessor that it has room for.
 //
 // samples, losses: (models, length)     warps: (models, length, 2, terms)
-// coefficients: (models, length, Optimizer::COEFFICIENTS)
+// coefficients: (models, length, Optimizer::COEFFICIENTS)     records: (models, RECORD)
 
 template <int STOP>  // A template, since a network may have no summed weights.
 __device__ __forceinline__ void update_summed(const Block& block, const float* c) {
@@ -18,10 +18,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 descend(float* states, const unsigned char* __restrict__ data, float scale, float offset,
         const int* __restrict__ labels, const float* __restrict__ wanted,
         const int* __restrict__ samples, const float* __restrict__ warps, float* losses, int length,
-        const float* __restrict__ coefficients, int count, int first) {
+        const float* __restrict__ coefficients, float* records, int count, int first) {
     extern __shared__ __align__(16) float shared[];
     const size_t model = blockIdx.x, start = model * length + first;
-    const Block block = {shared, states + model * (1 + Optimizer::SLOTS) * SIZE};
+    Block block = {shared, states + model * (1 + Optimizer::SLOTS) * SIZE};
     int next = samples[start];
     Net::prepare(block);
     for (int n = 0; n < count; n++) {
@@ -36,7 +36,8 @@ descend(float* states, const unsigned char* __restrict__ data, float scale, floa
 
         Intake::take(block, data, sample, warps + (start + n) * Intake::WARP_FLOATS, scale, offset);
         Net::forward(block);
-        Net::backward<Loss, Optimizer>(block, {nullptr, c}, target, 1.0f, losses + start + n);
+        const Step step = {records + model * RECORD, c};
+        Net::backward<Loss, Optimizer>(block, step, target, 1.0f, losses + start + n);
         update_summed<SUMMED>(block, c);  // The next intake's barrier completes it.
     }
     __syncthreads();

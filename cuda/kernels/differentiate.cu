@@ -12,7 +12,7 @@ differentiate(float* states, const unsigned char* __restrict__ data, float scale
               int count, int first) {
     extern __shared__ __align__(16) float shared[];
     const size_t model = blockIdx.y, start = model * length + first;
-    const Block block = {shared, states + model * rows_of_state * SIZE};
+    Block block = {shared, states + model * rows_of_state * SIZE};
     int next = samples[start + blockIdx.x];
     Net::prepare(block);
     for (int n = blockIdx.x; n < count; n += gridDim.x) {

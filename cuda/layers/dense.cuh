@@ -20,8 +20,9 @@ struct SquaredDistance {
 
 // The matrix starts at weight START, with rows PITCH apart and padded with zeros. ROW_PARTS lanes
 // share a row in the forward pass, and COLUMN_PARTS lanes a quad of columns in the backward pass.
+// At batch 1 the last LATE_ROWS rows are updated later, by chores.
 template <class In, class Out, class Unit, bool LEARNS, int START, int PITCH, int RECORD_AT,
-          int ROW_PARTS, int COLUMN_PARTS>
+          int ROW_PARTS, int COLUMN_PARTS, int LATE_ROWS>
 struct Dense {
     static constexpr int ROWS = Out::UNITS, QUADS = ceil_div(In::UNITS + 1, 4);
     static constexpr int STOP = START + ROWS * PITCH, DELTAS_AT = RECORD_AT + In::FLOATS;
@@ -63,15 +64,18 @@ struct Dense {
             });
     }
 
-    // One lane's share of a quad of columns, over rows that lie in one kind of memory.
-    template <class Optimizer, int FROM, int TO>
+    // A quad of columns in the rows that hold the weights [FROM, TO): the share of one of PARTS lanes.
+    template <class Optimizer, int FROM, int TO, int PARTS>
     static __device__ __forceinline__ void sweep_rows(const Block& block, const Step& step,
                                                       int quad, int part, const Quad& x, float* dx) {
-        const float* deltas = Out::in(block) + (FROM - START) / PITCH + part;
-        if constexpr (FROM < TO)
-            sweep<Optimizer, FROM, TO, COLUMN_PARTS * PITCH>(
+        if constexpr (FROM < RESIDENT && RESIDENT < TO) {  // One kind of memory at a time.
+            sweep_rows<Optimizer, FROM, RESIDENT, PARTS>(block, step, quad, part, x, dx);
+            sweep_rows<Optimizer, RESIDENT, TO, PARTS>(block, step, quad, part, x, dx);
+        } else if constexpr (FROM < TO) {
+            const float* deltas = Out::in(block) + (FROM - START) / PITCH + part;
+            sweep<Optimizer, FROM, TO, PARTS * PITCH>(
                 block, step.coefficients, part * PITCH + 4 * quad, [&](int turn, const Quad& w) {
-                    const float dy = deltas[turn * COLUMN_PARTS];
+                    const float dy = deltas[turn * PARTS];
                     Quad gradient;
 #pragma unroll
                     for (int k = 0; k < 4; k++) {
@@ -80,29 +84,44 @@ struct Dense {
                     }
                     return gradient;
                 });
+        }
     }
 
     // One pass over the matrix gives the inputs' deltas and, at batch 1, updates it.
     template <class Optimizer>
     static __device__ __forceinline__ void backward(const Block& block, const Step& step) {
         if constexpr (!LEARNS && Optimizer::LEARNS) return backward<Frozen>(block, step);
-        constexpr bool RECORDS = LEARNS && !Optimizer::LEARNS;
         constexpr bool SWEEPS = In::HAS_DELTA || Optimizer::LEARNS;
-        constexpr int CUT = RESIDENT < START ? START : RESIDENT < STOP ? RESIDENT : STOP;
-        if constexpr (RECORDS) copy<Out::FLOATS>(step.record + DELTAS_AT, Out::in(block));
+        constexpr int LATE = Optimizer::LEARNS ? STOP - LATE_ROWS * PITCH : START;
+        if constexpr (LEARNS && !Optimizer::LEARNS)
+            copy<Out::FLOATS>(step.record + DELTAS_AT, Out::in(block));
         sum_each<QUADS, SWEEPS ? COLUMN_PARTS : 1, 4>(
             [&](int quad, int part, float* dx) {
                 const Quad x = load(In::in(block) + 4 * quad);
-                if (RECORDS && part == 0) store(step.record + RECORD_AT + 4 * quad, x);
+                if (LEARNS && LATE < STOP && part == 0) store(step.record + RECORD_AT + 4 * quad, x);
                 if constexpr (SWEEPS) {
-                    sweep_rows<Optimizer, START, CUT>(block, step, quad, part, x, dx);
-                    sweep_rows<Optimizer, CUT, STOP>(block, step, quad, part, x, dx);
+                    sweep_rows<Optimizer, START, LATE, COLUMN_PARTS>(block, step, quad, part, x, dx);
+                    sweep_rows<Frozen, LATE, STOP, COLUMN_PARTS>(block, step, quad, part, x, dx);
                 }
             },
             [&](int quad, int k, float dx) {
                 if (In::HAS_DELTA && 4 * quad + k < In::UNITS)
                     In::set_delta(block, 4 * quad + k, dx);
             });
+    }
+
+    // By now deltas have replaced the inputs, so they come from the record.
+    template <class Optimizer, int FROM, int TO, int FIRST>
+    static __device__ __forceinline__ void update_late(const Block& block, const Step& step) {
+        constexpr int PER_ROW = PITCH / 4, IDLE = THREADS - FIRST;
+        constexpr int PARTS = IDLE > PER_ROW ? IDLE / PER_ROW : 1;
+        for_each<PARTS * PER_ROW, 1, FIRST>([&](unsigned item) {
+            const int quad = item % PER_ROW;
+            if (quad >= QUADS) return;
+            const Quad x = load(step.record + RECORD_AT + 4 * quad);
+            float unused[4] = {};
+            sweep_rows<Optimizer, FROM, TO, PARTS>(block, step, quad, item / PER_ROW, x, unused);
+        });
     }
 
     // A tile is 16 rows of 32 weights, and a lane has 4 x 4 of them: two loads for 16 products.

@@ -16,8 +16,8 @@
 #include "optimizers.cuh"
 
 struct Step {
-    float* record;              // This sample's, if the update comes later.
-    const float* coefficients;  // The optimizer's, if it comes now.
+    float* record;              // This sample's, for updates that come later.
+    const float* coefficients;  // The optimizer's, at batch 1.
 };
 
 // What the update kernel has of one model.

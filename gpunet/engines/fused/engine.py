@@ -148,7 +148,8 @@ class Stretch:
         """Batch 1: one block a model, and many steps a launch."""
         engine = self._engine
         descend = engine.kernel("descend", *self._definitions, optimizer)
-        descend = descend.bind(*self._arguments, coefficients)
+        records = engine.backend.xp.empty((self._models, engine.layout.record), np.float32)
+        descend = descend.bind(*self._arguments, coefficients, records)
         most = ceil_div(engine.samples_per_block, ceil_div(self._models, engine.multiprocessors))
         for first in range(0, self._length, most):
             descend(self._models, engine.layout.threads, min(most, self._length - first), first)

@@ -13,6 +13,7 @@ from gpunet.backend.kernels import paste_includes
 from gpunet.distortion import AFFINE_TERMS
 from gpunet.engines.base import Feed
 from gpunet.engines.fused import tiling
+from gpunet.engines.fused.chores import Chores, Pass
 from gpunet.engines.fused.layout import Family, Layout, Maps, Place
 from gpunet.errors import SettingError
 from gpunet.layers import Conv, Local, MaxPool, Rbf, Subsample
@@ -24,7 +25,7 @@ SHOW_SOURCE = "GPUNET_SHOW_SOURCE"
 
 ACTIVATIONS = {None: "Identity", "scaled_tanh": "ScaledTanh", "sigmoid": "Sigmoid", "relu": "Relu"}
 RULES = (*LOSSES.values(), Sgd, Adam, LevenbergMarquardt)
-HEADERS = ["network", "intake", "losses"]
+HEADERS = ["network", "intake", "losses", "chores"]
 HEADERS += [f"layers/{family}" for family in ("convolution", "dense", "local", "pooling")]
 CONSTANT_INTS = 2048
 """Of one table. Constant memory has a cache of its own, but only 64 KB for all tables."""
@@ -32,11 +33,13 @@ CONSTANT_INTS = 2048
 
 def kernel_source(layout: Layout, kernel: str, *definitions: str) -> str:
     """The source of cuda/kernels/`kernel`.cu for a network, given the types that it asks for."""
+    chores = Chores(layout)
     constants = {
         "THREADS": layout.threads,
         "SIZE": layout.size,
         "SUMMED": layout.summed,
         "RESIDENT": layout.resident,
+        "PRELOADED": chores.preloaded,
         "GRADIENT_AT": layout.gradient_at,
         "WEIGHTS_AT": layout.weights_at,
         "RECORD": layout.record,
@@ -44,7 +47,7 @@ def kernel_source(layout: Layout, kernel: str, *definitions: str) -> str:
     }
     lines = [f"[[maybe_unused]] constexpr int {name} = {n};" for name, n in constants.items()]
     lines += [f'#include "{header}.cuh"' for header in HEADERS]
-    lines += [*_network(layout), *definitions, f'#include "kernels/{kernel}.cu"']
+    lines += [*_network(layout, chores), *definitions, f'#include "kernels/{kernel}.cu"']
     source = paste_includes("\n".join(lines))
     if os.environ.get(SHOW_SOURCE) == "1":
         print(source, file=sys.stderr)
@@ -91,24 +94,27 @@ def _maps(maps: Maps, activation: str | None) -> str:
     return _template("Maps", maps.at, *maps.shape, maps.pitch, maps.plane, ACTIVATIONS[activation])
 
 
-def _network(layout: Layout) -> list[str]:
-    lines = [f"using Maps0 = {_maps(layout.places[0].input, None)};"]
+def _network(layout: Layout, chores: Chores) -> list[str]:
+    lines, layers = [f"using Maps0 = {_maps(layout.places[0].input, None)};"], []
     record_at = 0
     for number, place in enumerate(layout.places, 1):
         layer = place.stage.layer
         lines.append(f"using Maps{number} = {_maps(place.output, layer.activation)};")
         if isinstance(layer, Conv | Local) and place.family is not Family.MATRIX:
             lines += _links(number, layer.geometry(place.stage.input))
-        kind, *settings = _layer(layout, place, f"Links{number}", record_at)
+        kind, *settings = _layer(layout, chores, place, f"Links{number}", record_at)
         definition = _template(kind, f"Maps{number - 1}", f"Maps{number}", *settings)
-        lines.append(f"using Layer{number} = {definition};")
+        layers.append(f"using Layer{number} = {definition};")
         record_at += place.recorded
     count = len(layout.places)
-    layers = (f"Layer{number}" for number in range(1, count + 1))
-    return [*lines, f"using Net = {_template('Network', f'Maps{count}', *layers)};"]
+    names = (f"Layer{number}" for number in range(1, count + 1))
+    # Last to first, since a chore names a later layer.
+    return [*lines, *layers[::-1], f"using Net = {_template('Network', f'Maps{count}', *names)};"]
 
 
-def _layer(layout: Layout, place: Place, links: str, record_at: int) -> tuple[Any, ...]:
+def _layer(
+    layout: Layout, chores: Chores, place: Place, links: str, record_at: int
+) -> tuple[Any, ...]:
     """A layer's template, and its arguments after the input and the output."""
     layer, shape = place.stage.layer, place.stage.input
     start, threads = layout.starts[place], layout.threads
@@ -124,13 +130,20 @@ def _layer(layout: Layout, place: Place, links: str, record_at: int) -> tuple[An
             axes, stop = _axes(layer.geometry(shape)), start + place.floats
             return "Local", links, *axes, start, stop, record_at, layout.spare_at
         case Conv() if place.family is Family.SUMMED:
-            geometry = layer.geometry(shape)
-            passes = tiling.forward, tiling.by_input, tiling.by_weight
-            tilings = (_template("Tiling", *choose(geometry, threads)) for choose in passes)
-            return "Convolution", links, *_axes(geometry), start, *tilings
+            forward, *backward = chores.passes[place]
+            matrix = chores.matrix and f"Layer{layout.places.index(chores.matrix) + 1}"
+            tilings = _pass(forward, "Fetch"), *(_pass(own, "Update", matrix) for own in backward)
+            return "Convolution", links, *_axes(layer.geometry(shape)), start, *tilings
     unit = "SquaredDistance" if isinstance(layer, Rbf) else "Product"
     lanes = tiling.matrix(place.rows, place.quads, threads)
-    return "Dense", unit, layer.learns, start, place.pitch, record_at, *lanes
+    late_rows = chores.late_rows if place is chores.matrix else 0
+    return "Dense", unit, layer.learns, start, place.pitch, record_at, *lanes, late_rows
+
+
+def _pass(own: Pass, kind: str, *arguments: object) -> str:
+    run, parts, sums, busy, _ = own.tiling
+    chore = _template(kind, busy, own.start, own.stop, *arguments)
+    return _template("Tiling", run, parts, sums, chore if own.start < own.stop else "NoChore")
 
 
 def _axes(geometry: Geometry) -> list[str]:

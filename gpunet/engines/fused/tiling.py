@@ -20,18 +20,20 @@ SCHEDULERS = 4
 """A multiprocessor issues four instructions a cycle, but only one load from shared memory."""
 TURNS_PER_LOAD = 1.5
 """Lanes that read different maps often meet in a bank."""
-MAX_RUN = 16
+MAX_RUN = 32
 MAX_TAPS = 27
 MAX_POOLED = 64
 """Inputs of one run of pooling windows."""
 
 
 class Tiling(NamedTuple):
-    """As in cuda/layers/convolution.cuh."""
+    """As in cuda/layers/convolution.cuh, with the threads that it keeps busy and for how long."""
 
     run: int
     parts: int
     sums: int
+    threads: int
+    cycles: float
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Phase:
     """For each term, as is `arithmetic`."""
     arithmetic: int
 
-    def cycles(self, parts: int, threads: int) -> float:
+    def tiling(self, parts: int, threads: int) -> Tiling:
         warps, turns = ceil_div(self.items * parts, WARP), ceil_div(self.terms, parts)
         shuffles = sum(ceil_div(self.sums, lanes) for lanes in _PARTS if 1 < lanes <= parts)
         totals = ceil_div(self.sums, parts)
@@ -54,12 +56,12 @@ class Phase:
         instructions = loads + turns * (self.arithmetic + 8) + 3 * shuffles + 6 * totals + 20
         throughput = max(warps * loads * TURNS_PER_LOAD, ceil_div(warps, SCHEDULERS) * instructions)
         latency = ceil_div(warps * WARP, threads) * (instructions + 30 * turns)
-        return throughput + latency / 4
+        return Tiling(self.run, parts, self.sums, warps * WARP, throughput + latency / 4)
 
 
 def cheapest(phases: Iterable[Phase], threads: int) -> Tiling:
-    phase, parts = min(product(phases, _PARTS), key=lambda way: way[0].cycles(way[1], threads))
-    return Tiling(phase.run, parts, phase.sums)
+    tilings = (phase.tiling(parts, threads) for phase, parts in product(phases, _PARTS))
+    return min(tilings, key=lambda tiling: tiling.cycles)
 
 
 def parts_for(items: int, terms: int, threads: int, most: int = WARP) -> int:
@@ -153,4 +155,4 @@ def _checks(geometry: Geometry, run: int, width: int) -> int:
 
 def _runs(columns: int, geometry: Geometry) -> range:
     """The runs whose products, unrolled, keep the code short."""
-    return range(1, max(1, min(columns, MAX_RUN, 128 // geometry.size[1])) + 1)
+    return range(1, max(1, min(columns, MAX_RUN, 160 // geometry.size[1])) + 1)

@@ -1,0 +1,26 @@
+// Work for the threads from FIRST on, in a phase of a convolution that leaves them idle. A
+// convolution has no use for L2 and a large matrix waits for little else, so the two go side by side.
+#pragma once
+#include "layers/layer.cuh"
+
+struct NoChore {
+    template <class Optimizer = Frozen>
+    static __device__ __forceinline__ void run(const Block&, const Step& = {}) {}
+};
+
+// On the way forward: copies the weights [START, STOP) of a later layer into shared memory.
+template <int FIRST, int START, int STOP> struct Fetch {
+    static __device__ __forceinline__ void run(const Block& block) {
+        if (block.on_first_sample)
+            copy<STOP - START, FIRST>(block.shared + WEIGHTS_AT + START, block.state + START);
+    }
+};
+
+// On the way back, at batch 1: updates the weights [START, STOP), late rows of a Dense layer.
+template <int FIRST, int START, int STOP, class Matrix> struct Update {
+    template <class Optimizer>
+    static __device__ __forceinline__ void run(const Block& block, const Step& step) {
+        if constexpr (Optimizer::LEARNS)
+            Matrix::template update_late<Optimizer, START, STOP, FIRST>(block, step);
+    }
+};

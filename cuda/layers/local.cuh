@@ -29,7 +29,7 @@ struct Local : QuadTiles<START, STOP> {
     struct Factors { int input, output; };
 
     static __device__ __forceinline__ Factors factors(int index) {
-        const int tap = (index - START) / POSITIONS, position = (index - START) % POSITIONS;
+        const unsigned own = index - START, tap = own / POSITIONS, position = own % POSITIONS;
         const int row = position / Out::WIDTH, column = position % Out::WIDTH, link = tap / AREA;
         if (tap >= TAPS + Out::MAPS) return {In::ZERO, 0};  // It only fills the last sector.
         if (tap >= TAPS) return {In::ONE, Out::index(tap - TAPS, row, column)};
@@ -42,7 +42,7 @@ struct Local : QuadTiles<START, STOP> {
     }
 
     static __device__ __forceinline__ void forward(const Block& block) {
-        for_each<Out::UNITS, 1>([&](int unit) {
+        for_each<Out::UNITS, 1>([&](unsigned unit) {
             const int map = unit / POSITIONS;
             const int row = unit % POSITIONS / Out::WIDTH, column = unit % Out::WIDTH;
             float sum = weight(block, index(TAPS + map, row, column));
@@ -60,13 +60,16 @@ struct Local : QuadTiles<START, STOP> {
     // One thread owns each input and gathers from the windows that cover it.
     static __device__ __forceinline__ void input_gradient(const Block& block) {
         constexpr int COVERS = Down::COVERS * Across::COVERS;
-        for_each<In::UNITS, 1>([&](int unit) {
+        for_each<In::UNITS, 1>([&](unsigned unit) {
             const int map = unit / (In::HEIGHT * In::WIDTH);
             const int r = unit / In::WIDTH % In::HEIGHT, c = unit % In::WIDTH;
             float sum = 0.0f;
 #pragma unroll 1
             for (int n = Links::first_reader(map); n < Links::first_reader(map + 1); n++) {
-                const int link = Links::reader(n), target = Links::target(link);
+                // Only these depend on the link, so the compiler works out the rest once.
+                const int link = Links::reader(n);
+                const float* kernels = block.weight<START, STOP>(START + index(link * AREA, 0, 0));
+                const float* dy = Out::in(block) + Out::index(Links::target(link), 0, 0);
 #pragma unroll(COVERS <= 25 ? COVERS : 8)
                 for (int k = 0; k < COVERS; k++) {
                     const int i = Down::tap(r, k / Across::COVERS);
@@ -75,9 +78,8 @@ struct Local : QuadTiles<START, STOP> {
                     // A window that is not there loads all the same: a branch would make each
                     // load wait for the one before.
                     const bool seen = i < Down::SIZE && j < Across::SIZE && row >= 0 && column >= 0;
-                    const int tap = link * AREA + i * Across::SIZE + j;
-                    const float w = weight(block, seen ? index(tap, row, column) : 0);
-                    sum += w * (seen ? Out::in(block)[Out::index(target, row, column)] : 0.0f);
+                    const float w = kernels[seen ? index(i * Across::SIZE + j, row, column) : 0];
+                    sum += w * (seen ? dy[Out::index(0, row, column)] : 0.0f);
                 }
             }
             In::set_delta(block, In::index(map, r, c), sum);

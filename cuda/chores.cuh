@@ -1,5 +1,5 @@
 // Work for the threads from FIRST on, in a phase of a convolution that leaves them idle. A
-// convolution has no use for L2 and a large matrix waits for little else, so the two go side by side.
+// convolution has no use for L2, and a large matrix waits for little else.
 #pragma once
 #include "layers/layer.cuh"
 

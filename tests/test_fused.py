@@ -16,6 +16,7 @@ from gpunet.distortion import Distortion
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.base import Feed, Job, Steps
 from gpunet.engines.fused import FusedEngine, fit
+from gpunet.engines.fused.chores import Chores
 from gpunet.errors import NetworkError
 from gpunet.layers import Conv, Dense, Local, MaxPool, Rbf, Subsample
 from gpunet.losses import CrossEntropy, Distance, Loss, Map, SquaredError
@@ -259,6 +260,21 @@ def test_lenet5_runs_in_48_kb_on_few_multiprocessors(emulated):
     pair = engines(case.network)
     check_outputs(case, pair, random, 8)
     check_steps(case, pair, random, 15, 8)
+    check_steps(case, pair, random, 3, 1)
+
+
+def test_chores_that_cross_the_end_of_shared_memory(emulated):
+    """The larger of two matrices is partly resident, and has late rows on both sides."""
+    layers = [Conv(4, 5, activation=TANH), Conv(2, 5, activation=TANH), Local(1, 3, 2)]
+    network = Network((1, 24, 24), [*layers, Dense(150, activation=TANH), Dense(3)])
+    emulated.shared_memory = fit(network, GpuBackend()).needed + 30_000
+    case, pair = Case(network, CrossEntropy(), ADAM), engines(network)
+    layout, random = pair[0].layout, np.random.default_rng(7)
+    chores = Chores(layout)
+    assert chores.preloaded < layout.resident
+    assert layout.size - chores.late_rows * chores.matrix.pitch < layout.resident < layout.size
+    check_outputs(case, pair, random, 3)
+    check_steps(case, pair, random, 5, 2)
     check_steps(case, pair, random, 3, 1)
 
 

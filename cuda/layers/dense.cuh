@@ -64,10 +64,10 @@ struct Dense {
             });
     }
 
-    // A quad of columns in the rows that hold the weights [FROM, TO): the share of one of PARTS lanes.
-    template <class Optimizer, int FROM, int TO, int PARTS>
+    // One lane's share of a quad of columns: every PARTS-th row of the weights [FROM, TO).
+    template <class Optimizer, int FROM, int TO, int PARTS = COLUMN_PARTS>
     static __device__ __forceinline__ void sweep_rows(const Block& block, const Step& step,
-                                                      int quad, int part, const Quad& x, float* dx) {
+                                                      int quad, int part, Quad x, float* dx) {
         if constexpr (FROM < RESIDENT && RESIDENT < TO) {  // One kind of memory at a time.
             sweep_rows<Optimizer, FROM, RESIDENT, PARTS>(block, step, quad, part, x, dx);
             sweep_rows<Optimizer, RESIDENT, TO, PARTS>(block, step, quad, part, x, dx);
@@ -93,15 +93,16 @@ struct Dense {
         if constexpr (!LEARNS && Optimizer::LEARNS) return backward<Frozen>(block, step);
         constexpr bool SWEEPS = In::HAS_DELTA || Optimizer::LEARNS;
         constexpr int LATE = Optimizer::LEARNS ? STOP - LATE_ROWS * PITCH : START;
+        constexpr bool RECORDS = LEARNS && LATE < STOP;  // The rows from LATE on are updated later.
         if constexpr (LEARNS && !Optimizer::LEARNS)
             copy<Out::FLOATS>(step.record + DELTAS_AT, Out::in(block));
         sum_each<QUADS, SWEEPS ? COLUMN_PARTS : 1, 4>(
             [&](int quad, int part, float* dx) {
                 const Quad x = load(In::in(block) + 4 * quad);
-                if (LEARNS && LATE < STOP && part == 0) store(step.record + RECORD_AT + 4 * quad, x);
+                if (RECORDS && part == 0) store(step.record + RECORD_AT + 4 * quad, x);
                 if constexpr (SWEEPS) {
-                    sweep_rows<Optimizer, START, LATE, COLUMN_PARTS>(block, step, quad, part, x, dx);
-                    sweep_rows<Frozen, LATE, STOP, COLUMN_PARTS>(block, step, quad, part, x, dx);
+                    sweep_rows<Optimizer, START, LATE>(block, step, quad, part, x, dx);
+                    sweep_rows<Frozen, LATE, STOP>(block, step, quad, part, x, dx);
                 }
             },
             [&](int quad, int k, float dx) {

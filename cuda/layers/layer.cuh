@@ -6,8 +6,9 @@
 //
 // A barrier follows each call. Weights that many units share add their gradient to the block's.
 // For the others the gradient is a product of inputs and deltas, and as large as the weights. At
-// batch 1 the layer applies it at once. Otherwise the Optimizer is Frozen and the layer records
-// the factors, from which the update kernel forms the gradient in TILES tiles:
+// batch 1 the layer applies it at once, or leaves some rows to chores (see chores.cuh). Otherwise
+// the Optimizer is Frozen and the layer records the factors, from which the update kernel forms
+// the gradient in TILES tiles:
 //
 //   add_up(tile, batch, sums)       one warp's share of the tile's ELEMENTS gradients
 //   weight_of(tile, element)        the index of that weight, or -1

@@ -1,5 +1,5 @@
 // Layers that shrink each map by DOWN x ACROSS windows that do not overlap. A thread takes RUN
-// windows of a row at a time. No other touches its inputs, so it can replace them with their deltas.
+// windows of a row at a time. Only one thread touches an input, so it can put the delta there.
 #pragma once
 #include "layers/layer.cuh"
 #include "layers/runs.cuh"

@@ -6,68 +6,77 @@ rows of the largest matrix. Each phase is given as much as L2 can move while it 
 
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import NamedTuple
 
 from gpunet.engines.fused import tiling
 from gpunet.engines.fused.layout import Family, Layout, Place
 from gpunet.layers import Conv
 
-FLOATS_PER_CYCLE = 8
-THREADS_PER_FLOAT = 24
-"""What L2 is expected to move in a cycle, and the threads it takes to have so much under way."""
+# What L2 should move in a cycle, and the threads that it takes to keep one float a cycle under
+# way. Both are estimates, not measurements. No result depends on them, other than in its rounding.
+_FLOATS_PER_CYCLE = 8
+_THREADS_PER_FLOAT = 24
 
 
-@dataclass(eq=False)
+@dataclass
 class Pass:
-    """One of a convolution's three phases. Its chore is the weights [start, stop)."""
+    """One phase of a convolution. Its chore is the weights [start, stop)."""
 
     tiling: tiling.Tiling
     start: int = 0
     stop: int = 0
 
 
+class Passes(NamedTuple):
+    forward: Pass
+    by_input: Pass
+    by_weight: Pass
+
+
 class Chores:
+    """Every convolution's passes, with their chores dealt out."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self.passes = {
-            place: [
-                Pass(choose(layer.geometry(place.stage.input), layout.threads))
-                for choose in (tiling.forward, tiling.by_input, tiling.by_weight)
-            ]
-            for place in layout.places
-            if isinstance(layer := place.stage.layer, Conv) and place.family is Family.SUMMED
-        }
-        self.preloaded = self._share_fetches()
-        """The leading weights that no chore fetches."""
+        self.passes: dict[Place, Passes] = {}
+        for place in layout.places:
+            if isinstance(place.stage.layer, Conv) and place.family is Family.SUMMED:
+                geometry = place.stage.layer.geometry(place.stage.input)
+                ways = tiling.forward, tiling.by_input, tiling.by_weight
+                self.passes[place] = Passes(*(Pass(way(geometry, layout.threads)) for way in ways))
+        self.preloaded = self._deal_fetches()
         matrices = [p for p in layout.places if p.family is Family.MATRIX and p.stage.layer.learns]
         self.matrix = max(matrices, key=lambda place: place.floats, default=None)
-        self.late_rows = self._share_updates(self.matrix) if self.matrix else 0
-        """Of that matrix."""
+        self.late_rows = self._deal_updates(self.matrix) if self.matrix else 0
 
-    def _share_fetches(self) -> int:
-        layout, start = self._layout, self._layout.resident
-        for place in takewhile(lambda place: place.family is Family.SUMMED, layout.places):
-            for own in self.passes.get(place, [])[:1]:
-                room = min(self._room(own) // 32 * 32, max(0, start - layout.summed))
-                own.start, own.stop = start - room, start
-                start = own.start
-        return start
+    def _deal_fetches(self) -> int:
+        """To the convolutions that come before any use. Returns how many weights are left."""
+        layout, left = self._layout, self._layout.resident
+        front = takewhile(lambda place: place.family is Family.SUMMED, layout.places)
+        for own in (self.passes[place].forward for place in front if place in self.passes):
+            share = min(self._room(own) // 8 * 8, max(0, left - layout.summed))
+            own.start, own.stop = left - share, left
+            left = own.start
+        return left
 
-    def _share_updates(self, matrix: Place) -> int:
-        layout, first = self._layout, self._layout.starts[matrix]
-        start = end = first + matrix.floats
-        for place in layout.places[: layout.places.index(matrix)]:
-            # The first layer has no pass by input.
-            for own in self.passes.get(place, [])[1 if place.input.at else 2 :]:
-                room, own.stop = self._room(own), start
-                while start > first:
-                    # A row's slot is read. A row that is not resident is also read and written.
-                    room -= matrix.pitch * (1 if start <= layout.resident else 3)
-                    if room < 0:
-                        break
-                    start -= matrix.pitch
-                own.start = start
-        return (end - start) // matrix.pitch
+    def _deal_updates(self, matrix: Place) -> int:
+        """To the convolutions below the matrix, last row first. Returns how many rows they took."""
+        layout, rows = self._layout, matrix.rows
+        first, below = layout.starts[matrix], layout.places[: layout.places.index(matrix)]
+        for place in (place for place in below if place in self.passes):
+            _, by_input, by_weight = self.passes[place]
+            for own in [by_input, by_weight] if place.input.at else [by_weight]:
+                own.start = own.stop = first + rows * matrix.pitch
+                room = self._room(own)
+                while rows and room >= (cost := matrix.pitch * self._trips(own.start)):
+                    rows, room, own.start = rows - 1, room - cost, own.start - matrix.pitch
+        return matrix.rows - rows
+
+    def _trips(self, row_end: int) -> int:
+        """A row's slot is read. Unless it is resident, the row is read and written too."""
+        return 1 if row_end <= self._layout.resident else 3
 
     def _room(self, own: Pass) -> int:
-        idle = self._layout.threads - own.tiling.threads
-        return int(own.tiling.cycles * min(FLOATS_PER_CYCLE, max(0, idle) / THREADS_PER_FLOAT))
+        """The floats that can pass to and from L2 during a phase."""
+        idle = max(0, self._layout.threads - own.tiling.threads)
+        return int(own.tiling.cycles * min(_FLOATS_PER_CYCLE, idle / _THREADS_PER_FLOAT))

@@ -27,7 +27,7 @@ MAX_POOLED = 64
 
 
 class Tiling(NamedTuple):
-    """As in cuda/layers/convolution.cuh, with the threads that it keeps busy and for how long."""
+    """As in cuda/layers/convolution.cuh, with the threads that it keeps busy, and for how long."""
 
     run: int
     parts: int

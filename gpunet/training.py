@@ -145,6 +145,11 @@ def _stretch(engine: Engine, job: Job, models: int, streamed_bytes: int) -> int:
     elif engine.name == "array":
         steps = 1e11 / (work + 1e9) / models
     else:
-        steps = 1e11 / (work + 5e6)
+        from gpunet.engines.fused.rule import Limits
+
+        # Samples run side by side only until every multiprocessor has one.
+        rounds = math.ceil(models * job.batch_size / Limits.of(engine.backend).multiprocessors)
+        alone = network.connections + 10 * network.parameters + 5e6
+        steps = 1e11 / max(work + 5e6, rounds * alone)
     per_sample = 64 + 32 * job.warp_terms + streamed_bytes * models
     return max(1, int(min(steps, _STRETCH_BYTES / per_sample / job.batch_size))) * job.batch_size

@@ -1,7 +1,7 @@
 """What the fused kernels take of a GPU, and the rule for when they are used."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -19,6 +19,7 @@ from gpunet.layers import Conv, Dense
 from gpunet.losses import CrossEntropy, Map
 from gpunet.network import Network
 from gpunet.optimizers import Adam, LevenbergMarquardt, Sgd
+from gpunet.training import _stretch
 
 SHARED_BYTES = {"sm_75": 64 * 1024, "sm_90": 227 * 1024}
 MNIST = {"stored_shape": (1, 28, 28), "dtype": np.uint8}
@@ -123,6 +124,27 @@ def test_users_own_layers_and_rules_are_never_fused(emulated):
 )
 def test_large_matrices_at_large_batches_are_left_to_cublas(emulated, name, batch_size, pays):
     assert fusing_pays(networks.named(name), GpuBackend(), batch_size) == pays
+
+
+@pytest.mark.parametrize(("models", "batch_size"), [(133, 1), (5000, 1), (100, 32), (300, 1024)])
+def test_more_models_do_not_put_off_the_next_look_at_ctrl_c(emulated, models, batch_size):
+    engine = FusedEngine(LENET5.network, GpuBackend())
+    alone = _stretch(engine, LENET5.job(1), 1, 0)
+    assert _stretch(engine, LENET5.job(1), emulated.multiprocessors, 0) == alone
+    samples = models * _stretch(engine, LENET5.job(batch_size), models, 0)
+    assert alone / 3 < samples / emulated.multiprocessors <= alone
+
+
+def test_l2_traffic_is_spread_over_the_convolutions(emulated):
+    emulated.interpret = True
+    pair, random = engines(LENET5.network), np.random.default_rng(0)
+    case = replace(LENET5, optimizer=LevenbergMarquardt(), distortion=None)
+    check_steps(case, pair, random, 2, 1)
+    check_steps(case, pair, random, 2, 2)
+    (descend,), (differentiate, _), _ = emulated.traces
+    # Descend's last phase writes the weights back, once a launch.
+    for phases in descend[:-1], differentiate:
+        assert max(phase.global_bytes for phase in phases) < 4 * case.network.parameters / 2
 
 
 def test_a_switch_prints_the_generated_source(monkeypatch, capsys):

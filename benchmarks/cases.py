@@ -75,6 +75,11 @@ class Case:
         count -= count % (self.batch or 1)
         return images[:count], labels[:count]
 
+    def whole_epochs(self, steps: int) -> int:
+        """The nearest number of steps that is a part of the data, or so many epochs of it."""
+        per_epoch = len(self.data()[0]) // self.batch
+        return steps if steps < per_epoch else round(steps / per_epoch) * per_epoch
+
     def batched(self) -> tuple[Array, Array]:
         """The data as (batches, batch, ...), for those who cycle through a list of batches."""
         images, labels = (array[: MOST_BATCHES * self.batch] for array in self.data())

@@ -1,15 +1,14 @@
 """Whole commands, each in a new process: from nothing to 99% on MNIST, and `gpunet --help`."""
 
 import json
-import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from pathlib import Path
 
 from timing import Row
+from with_command import PROGRAM
 
 FLAGS = "--network lenet5 --epochs 3 --batch-size 64 --lr 0.007 --distort 0.5"
 """For both: with these, three epochs reach 99%. Without distortions, four do not."""
@@ -19,7 +18,6 @@ HELP_RUNS = 9
 
 def measure(device: str, data: str, rounds: int) -> list[Row]:
     """Rows for gpunet's training, PyTorch's, and the help. Every round has the same seed."""
-    gpunet = shutil.which("gpunet", path=sysconfig.get_path("scripts")) or "gpunet"
     script = Path(__file__).with_name("plain_pytorch.py")
     ours, peer, usage = (
         {"command": command, "seconds": [], "test_errors": []}
@@ -32,12 +30,12 @@ def measure(device: str, data: str, rounds: int) -> list[Row]:
     if Path(data).is_dir():
         common = ["--data", str(Path(data).resolve()), "--device", device]
         for _ in range(rounds):
-            _run(ours, [gpunet, "train", *FLAGS.split(), *common, "--json"])
+            _run(ours, [PROGRAM, "train", *FLAGS.split(), *common, "--json"])
             _run(peer, [sys.executable, str(script.resolve()), *FLAGS.split(), *common])
     else:
         ours["failure"] = peer["failure"] = "--data must be a folder with MNIST's four .gz files"
     for _ in range(HELP_RUNS):
-        _run(usage, [gpunet, "--help"])
+        _run(usage, [PROGRAM, "--help"])
     return [ours, peer, usage]
 
 

@@ -42,7 +42,10 @@ def methods(case: Case) -> Iterator[tuple[str, str]]:
 
 
 def entrants(case: Case, results: Row) -> Iterator[Entrant]:
-    yield Entrant(Host("gpunet"), "", case.batch or len(case.data()[0]))
+    samples = case.batch or len(case.data()[0])
+    yield Entrant(Host("gpunet"), "", samples)
+    if case.task == "train" or not case.batch:
+        yield Entrant(Host("gpunet"), "CLI", samples)
     if case.task == "train":
         yield Entrant(Host("gpunet"), "distorted", case.batch)
     small = case.batch * case.network.connections <= SMALL_STEP
@@ -81,7 +84,7 @@ def _words(name: str, choices: tuple[str, ...]) -> click.Option:
 
 @click.command()
 @click.option("--device", type=click.Choice(["cpu", "gpu"]), default="cpu", show_default=True)
-@click.option("--quick", is_flag=True, help="Three short rounds, and by default lenet5 at 128.")
+@click.option("--quick", is_flag=True, help="Three short rounds, no CLI, and lenet5 at 128.")
 @_words("--networks", NETWORKS)
 @_words("--batches", (*map(str, LENET5_BATCHES), "all"))
 @_words("--tasks", TASKS)
@@ -121,6 +124,7 @@ def main(
         for case in cases:
             chosen = ("gpunet", *libraries)
             field = [each for each in entrants(case, results) if each.host.library in chosen]
+            field = [each for each in field if not (quick and each.method == "CLI")]
             results["cases"][case.key] = entry = {
                 "task": case.task,
                 "network": case.name,

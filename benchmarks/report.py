@@ -19,7 +19,9 @@ LEGEND = f"""\
 - Training is `Model.fit` from its first progress report to its last. Inference is one call of
   `Model.outputs` per batch; "all" is the whole set in one call, against each peer's best batch.
 - "peak" is gpunet's and the fastest peer's arithmetic as a share of the best matrix product.
-- "distorted" is the extra time when every sample is distorted."""
+- "distorted" is the extra time when every sample is distorted.
+- "CLI" is a new process each time. For `gpunet train`: the speed that it prints for a run of about
+  a second, and the rest of its time. For `gpunet eval` on the whole set: all of its time."""
 
 
 def read(stem: Path) -> Row:
@@ -138,12 +140,15 @@ def _summary(entries: list[Row], peak: float) -> str:
         shares = (f"{_speed(r) * entry['flops'] / peak:.1%}" if r else "-" for r in (ours, peer))
         who = peer["name"] + f" at {peer['batch']}" * (not entry["batch"]) if peer else "-"
         figures = [_figure(ours), _figure(peer), who, _verdict(ratio(entry)), " / ".join(shares)]
-        return [_label(entry), *figures, *[extra] * training]
+        command = named(entry, "gpunet CLI")
+        through_cli = f"{_figure(command)}, {command['note']}" if command else "-"
+        return [_label(entry), *figures, *[extra] * training, through_cli]
 
     header = ["network, batch", "gpunet", "fastest peer", "which", "ratio", "peak"]
+    header += ["distorted"] * training + ["CLI"]
     ratios = [value for value in map(ratio, entries) if value]
     score = f"gpunet is ahead in {sum(value >= 1 for value in ratios)} of {len(ratios)} cases."
-    return f"{score}\n\n{_table(header + ['distorted'] * training, map(cells, entries))}"
+    return f"{score}\n\n{_table(header, map(cells, entries))}"
 
 
 def _peers(entries: list[Row]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import cycle, islice
 
 import numpy as np
+import with_command
 from cases import Case
 from contestant import TRIAL_STEPS, Contestant, Trial
 from threadpoolctl import threadpool_info
@@ -30,6 +31,8 @@ def product(matrix: Array, device: str) -> Callable[[], object]:
 
 
 def build(case: Case, method: str) -> Contestant:
+    if method == "CLI":
+        return (with_command.Inference if case.task == "infer" else with_command.Training)(case)
     if case.task == "infer":
         return Inference(case, case.device)
     return Training(case, case.device, distort=float(method == "distorted"))
@@ -64,7 +67,7 @@ class Training(Contestant):
 
     def __init__(self, case: Case, device: str, distort: float = 0.0) -> None:
         self.model, self.recipe, self.distort = case.model(device), case.recipe, distort
-        images, self.labels = case.data()
+        self.case, (images, self.labels) = case, case.data()
         self.images = _put(images, device)
         self.per_epoch = len(self.images) // case.batch
 
@@ -77,8 +80,7 @@ class Training(Contestant):
         return Trial(np.array([epoch["loss"] for epoch in history]), before, self.model.parameters)
 
     def possible(self, steps: int) -> int:
-        steps = max(steps, FEWEST_SAMPLES // self.recipe.batch_size)
-        return steps if steps < self.per_epoch else round(steps / self.per_epoch) * self.per_epoch
+        return self.case.whole_epochs(max(steps, FEWEST_SAMPLES // self.recipe.batch_size))
 
     def run(self, steps: int) -> None:
         used = slice(steps * self.recipe.batch_size)

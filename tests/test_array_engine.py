@@ -1,5 +1,8 @@
 """The NumPy path against plain loops and finite differences."""
 
+from dataclasses import replace
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import reference
@@ -12,9 +15,11 @@ from strategies import Case, cases, networks
 import gpunet
 from gpunet.backend.cpu import CpuBackend
 from gpunet.backend.geometry import volume
+from gpunet.engines import descent, passes
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.base import Feed, Job, Steps
-from gpunet.layers import Conv, Dense, MaxPool
+from gpunet.engines.head import Head
+from gpunet.layers import Conv, Dense, MaxPool, Rbf
 from gpunet.losses import CrossEntropy, Map, SquaredError
 from gpunet.optimizers import Adam, LevenbergMarquardt, Sgd
 
@@ -24,6 +29,14 @@ ROUNDED = 2e-5
 """Of float32 against float64."""
 
 tiles = st.sampled_from([1, 2, None])
+
+
+@st.composite
+def dense_networks(draw):
+    widths = draw(st.lists(st.integers(5, 19), min_size=1, max_size=2))
+    layers = [Dense(units, activation=draw(strategies.activations)) for units in widths]
+    end = draw(st.sampled_from([[], [Dense(3)], [Rbf(3, "random")]]))
+    return gpunet.Network(draw(st.sampled_from([(7,), (12,), (2, 5)])), layers + end)
 
 
 def engine_for(case, tile=None, threads=2, dtype=np.float64):
@@ -160,6 +173,27 @@ def test_optimizers_follow_the_textbook_on_given_gradients(optimizer):
     st.integers(1, 3),
 )
 def test_several_steps_match_plain_loops(case, optimizer, batch, tile, threads):
+    assert_steps_match_plain_loops(case, optimizer, batch, tile, threads)
+
+
+@settings(max_examples=40)
+@given(
+    cases(dense_networks(), st.sampled_from([3, 11])),
+    strategies.optimizers,
+    st.sampled_from([1, 4, 9]),
+    tiles,
+    st.integers(1, 4),
+    st.sampled_from([1, 1000]),
+)
+def test_layers_shared_out_by_units_match_plain_loops(case, optimizer, batch, tile, threads, cache):
+    """With limits so low that these layers count as large."""
+    limits = {"_BLOCK": 16, "_WORKER_PARAMETERS": 1, "_CACHED_INPUTS": cache}
+    with patch.multiple(descent, **limits), patch.object(descent, "Head", wraps=Head) as head:
+        assert_steps_match_plain_loops(case, optimizer, batch, tile, threads)
+    assert head.called == (len(case.network.input_shape) == 1)
+
+
+def assert_steps_match_plain_loops(case, optimizer, batch, tile, threads):
     order = np.random.default_rng(case.seed).permutation(case.samples).astype(np.int32)
     batches = [order[i : i + batch] for i in range(0, case.samples, batch)]
     rates = np.linspace(0.01, 0.002, len(batches))
@@ -188,6 +222,47 @@ def test_results_do_not_depend_on_the_threads_or_the_calls(name, batch, count):
             state, _ = trained(engine, case, job, order, rates, calls=threads)
             results.append((state.tobytes(), engine.outputs(job.feed, case.rows).tobytes()))
     assert len(set(results)) == 1
+
+
+@pytest.mark.parametrize("name", ["lenet5", "mlp-300"])
+def test_warped_results_do_not_depend_on_the_threads_or_the_calls(name):
+    """The calls cut the groups that are warped together in different places."""
+    case = Case(gpunet.networks.named(name), CrossEntropy(), 90, False, 0)
+    random = np.random.default_rng(0)
+    rows = random.integers(0, 256, (90, 784), np.uint8)
+    warps = random.normal(0, 0.1, (90, 2, 19)).astype(np.float32)
+    job = Job(Feed((1, 28, 28), 0.005, -0.1), case.loss, Adam(), 7, 19)
+    steps = np.arange(90, dtype=np.int32), np.full(13, 0.003), warps
+    results = set()
+    for threads in (1, 2, 3):
+        engine = engine_for(case, None, threads, np.float32)
+        with engine.backend.active():
+            results.add(trained(engine, case, job, *steps, threads, rows)[0].tobytes())
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers"),
+    [
+        pytest.param((2, 701), [Conv(2, 2), MaxPool(100), Dense(2)], id="a row cut into pieces"),
+        pytest.param((1, 76, 76), [MaxPool(19), Dense(2)], id="few large samples"),
+        pytest.param((3,), [Dense(passes._NARROW + 1), Dense(2)], id="a transposed flat input"),
+    ],
+)
+def test_sizes_that_take_another_way_match_plain_loops(shape, layers):
+    case = Case(gpunet.Network(shape, layers), CrossEntropy(), 4, False, 0)
+    _, gradient = engine_for(case).gradients(feed_for(case), case.loss, case.rows, case.targets)
+    assert distance(case.network.views(gradient), expected(reference.gradients, case)[1]) < EXACT
+
+
+@given(cases(), st.integers(1, 2))
+def test_outputs_follow_each_change_of_the_parameters(case, threads):
+    """Inference keeps rearranged copies of them."""
+    engine = engine_for(case, 1, threads)
+    for now in (case, replace(case, seed=case.seed + 1), case):
+        engine.load(now.vector)
+        wanted = reference.outputs(now.network, now.parameters, now.inputs)
+        assert distance(engine.outputs(feed_for(now), now.rows), wanted) < EXACT
 
 
 def test_a_large_batchs_step_is_the_mean_of_its_samples_gradients():

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import gpunet
 from gpunet import training
@@ -52,6 +53,24 @@ def trained(workers, digits):
 @pytest.mark.parametrize("workers", [2, 3, 4])
 def test_helper_processes_change_no_bit(workers, digits, only_helpers):
     assert trained(workers, digits) == trained(1, digits)
+
+
+def test_helpers_follow_a_change_of_the_parameters(digits, only_helpers):
+    model, other = lenet(2), gpunet.Model(gpunet.networks.lenet5(), seed=2)
+    other.engines.backend.threads = 1
+    model.outputs(digits[0])
+    model.set_parameters(other.parameters)
+    np.testing.assert_array_equal(model.outputs(digits[0]), other.outputs(digits[0]))
+
+
+@pytest.mark.parametrize("name", ["lenet5", "lenet5-modern", "mlp-300-100", "mlp-1000", "local"])
+def test_blas_threads_change_no_bit_of_one_sample(name, digits):
+    """Small products are left to BLAS's own setting."""
+    model = gpunet.Model(gpunet.networks.named(name))
+    with threadpool_limits(3):
+        several = model.outputs(digits[0][0])
+    with threadpool_limits(1):
+        np.testing.assert_array_equal(model.outputs(digits[0][0]), several)
 
 
 def test_threads_change_no_bit(digits, monkeypatch):

@@ -80,7 +80,7 @@ def in_blocks(a: Array, b: Array, out: Array) -> tuple[Array, Array, Array]:
     ]
     if not blocks:
         return a, b, out
-    m, n = max(blocks, key=lambda block: _merit(*block, transposed))
+    m, n = max(blocks, key=lambda block: _merit(*block, transposed=transposed))
     if m < 16 and n % 16 and min(rows, columns) > 32:  # too few rows to pay for unaligned loads
         return a, b, out
     return (
@@ -90,7 +90,7 @@ def in_blocks(a: Array, b: Array, out: Array) -> tuple[Array, Array, Array]:
     )
 
 
-def _merit(rows: int, columns: int, transposed: bool) -> tuple[int, ...]:
+def _merit(rows: int, columns: int, *, transposed: bool) -> tuple[int, ...]:
     """The kernels take four rows at a time, and 64 columns unless `b` is transposed."""
     size = min(rows, 32) * min(columns, 128) if transposed else min(columns, 64)
     return rows % 4 == 0, size, columns if transposed else rows, columns

@@ -1,4 +1,4 @@
-"""The array engine's task for training: in each step, differentiate, meet, update, and meet."""
+"""The array engine's task for training: in each step, meet, differentiate, meet, and update."""
 
 import math
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ import numpy as np
 
 from gpunet.backend.base import Array, Backend, Plan
 from gpunet.distortion import Warper
-from gpunet.engines.base import Feed, Job
-from gpunet.engines.head import Head, headless
-from gpunet.engines.passes import Backward, Forward
+from gpunet.engines.base import Job
+from gpunet.engines.head import Head
+from gpunet.engines.shards import Shards
 from gpunet.engines.task import Buffers, Meet, Shared, Work
 from gpunet.engines.tiles import MAX_SHARDS, STAGED_VALUES, Tiled
 from gpunet.layers import Dense
@@ -24,6 +24,9 @@ _BLOCK = 32_768
 _WORKER_PARAMETERS = 50_000
 """Fewer to update do not pay for a worker."""
 
+_STAGED_UPDATES = 40_000_000
+"""Helpers take over from threads only between two runs, so a run updates at most so many."""
+
 _CACHED_INPUTS = 150_000
 """So many of a batch's inputs to a layer stay in cache while the blocks read them in turn."""
 
@@ -33,7 +36,7 @@ _THIN_TILE = 32
 then better, even from memory, up to `_KEPT_INPUTS`."""
 
 _WARPED_PIXELS = 25_000
-"""Per map, in one run of the warp's passes on a CPU."""
+"""In one run of the warp's passes on a CPU."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,8 @@ class Descent(Tiled):
         network, job, batch, real = self.network, self.job, self.job.batch_size, self.dtype
         values = math.prod(job.feed.shape)
         steps = max(1, STAGED_VALUES // (batch * (values + network.outputs + 64)))
+        if self.on_cpu:
+            steps = min(steps, math.ceil(_STAGED_UPDATES / (network.parameters or 1)))
         count, coefficients = steps * batch, job.optimizer.coefficients(np.ones(1), np.zeros(1))
         return {
             "inputs": ((count, values), self.stored),
@@ -118,8 +123,8 @@ class Descent(Tiled):
         }
 
     def prepare(self, backend: Backend, shared: Shared, worker: int, workers: int) -> Work:
-        batch, shards = self.job.batch_size, range(worker, self.shards, workers)
-        tiles = _Tiles(self, backend, shared, worker, workers) if shards else None
+        batch = self.job.batch_size
+        shards = Shards(self, backend, shared, worker, workers) if worker < self.shards else None
         warp = self._warping(backend, shared, worker, workers) if self.job.warp_terms else None
         head = None
         if self.head:
@@ -144,8 +149,8 @@ class Descent(Tiled):
                 if head:  # it reads no weight that another worker may still be updating
                     head.run(samples[first : first + size])
                 meet()
-                if tiles:
-                    tiles.add_up(shards, first, size)
+                if shards:
+                    shards.add_up(first, size)
                 coefficients[...] = shared["coefficients"][step]
                 meet()
                 update.run()
@@ -155,7 +160,7 @@ class Descent(Tiled):
     def _warping(self, backend: Backend, shared: Shared, worker: int, workers: int) -> Work:
         """From "inputs" to "warped", ahead of the steps and in groups that suit the cache."""
         shape = self.job.feed.shape
-        group = math.ceil(_WARPED_PIXELS / math.prod(shape[1:])) if self.on_cpu else self.tile
+        group = math.ceil(_WARPED_PIXELS / math.prod(shape)) if self.on_cpu else self.tile
         warper = Warper(backend.plan(), shape, self.job.warp_terms, group)
 
         def work(count: int, meet: Meet) -> None:
@@ -199,71 +204,3 @@ class Descent(Tiled):
                 for done in range(0, size, _BLOCK):
                     gradient = scratch[done : min(done + _BLOCK, size)]
                     yield slice(start + done, start + done + len(gradient)), gradient
-
-
-class _Tiles:
-    """One worker's forward and backward passes."""
-
-    def __init__(
-        self, task: Descent, backend: Backend, shared: Shared, worker: int, workers: int
-    ) -> None:
-        self._task, self._shared, job = task, shared, task.job
-        network, feed, self._samples = task.network, job.feed, shared[task.samples]
-        if task.head:
-            network, self._samples = headless(network), shared["head"]
-            feed = Feed((network.input_shape[0], 1, 1))
-        skipped = task.network.size - network.size
-        self._sums = [shared[f"sum{n}"][skipped:] for n in range(task.shards)]
-        self._spans = [slice(span.start - skipped, span.stop - skipped) for span in task.summed]
-        parameters = shared["state0"][skipped:]
-        # With several tiles a step, the weights are arranged once for all. With one, a worker
-        # needs no gradient of its own to add from.
-        several, stored = workers * task.tile < job.batch_size, self._samples.dtype
-        forward = Forward(network, backend, parameters, feed, stored, task.tile, fixed=several)
-        direct = None if several else self._sums[worker]
-        self._backward = backward = Backward(
-            forward, job.loss, task.classes, gradient=direct, factored=task.factored
-        )
-        self._factors = [
-            (own, shared[f"{which} {name}"])
-            for name, factors in backward.factors.items()
-            for which, own in factors.items()
-            if f"{which} {name}" in shared
-        ]
-
-    def add_up(self, shards: range, first: int, size: int) -> None:
-        """Differentiate these shards' tiles of the `size` samples from `first` on."""
-        self._backward.forward.plan.refresh()
-        for shard in shards:
-            self._add_up(shard, first, size)
-
-    def _add_up(self, shard: int, first: int, size: int) -> None:
-        tile, total, gradient = self._task.tile, self._sums[shard], self._backward.gradient
-        places = range(shard * tile, size, len(self._sums) * tile)
-        if not places:
-            for span in self._spans:
-                total[span] = 0
-        if not shard:
-            for _, whole in self._factors:
-                whole[size:] = 0
-        for place in places:
-            used = min(tile, size - place)
-            self._differentiate(first, place, used, size)
-            for own, whole in self._factors:
-                whole[place : place + used] = own[:used]
-            for span in self._spans if total is not gradient else ():
-                if place == places.start:
-                    total[span] = gradient[span]
-                else:
-                    total[span] += gradient[span]
-
-    def _differentiate(self, first: int, place: int, used: int, batch: int) -> None:
-        backward, inputs, start = self._backward, self._backward.forward.inputs, first + place
-        row = place if self._task.head else start
-        inputs[:used] = self._samples[row : row + used]
-        backward.targets[:used] = self._shared["targets"][start : start + used]
-        if used < len(inputs):  # a custom layer may make NaN of a blank sample, and 0 * NaN is NaN
-            inputs[used:] = self._samples[row : row + 1]
-        backward.weigh(used, batch)
-        backward.forward.plan.run()
-        self._shared["losses"][start : start + used] = backward.losses[:used]

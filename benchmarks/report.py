@@ -20,8 +20,10 @@ LEGEND = f"""\
   `Model.outputs` per batch; "all" is the whole set in one call, against each peer's best batch.
 - "peak" is gpunet's and the fastest peer's arithmetic as a share of the best matrix product.
 - "distorted" is the extra time when every sample is distorted.
-- "CLI" is a new process each time. For `gpunet train`: the speed that it prints for a run of about
-  a second, and the rest of its time. For `gpunet eval` on the whole set: all of its time."""
+- "CLI" is a new process each time. It reads an uncompressed `.npz`. For `gpunet train`: the speed
+  that it prints for a run of about a second, then the rest of its time, with 16 test samples. For
+  `gpunet eval` on the whole set: its speed from start to exit, then that time. Times are the last
+  round's."""
 
 
 def read(stem: Path) -> Row:

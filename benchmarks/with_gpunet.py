@@ -59,11 +59,11 @@ class Inference(Contestant):
 class Training(Contestant):
     """The clock runs from `fit`'s first report of progress to its last.
 
-    That takes in planning the memory, shuffling, scaling and distorting. It leaves
-    out what `fit` does once to check its arguments and to finish the model; the note gives that.
+    That takes in shuffling, scaling and distorting. It leaves out
+    what `fit` does once to check its arguments and to finish the model; the note gives that.
     """
 
-    turns = 2.5  # each turn plans its memory anew, which the peers did before the clock started
+    turns = 2.5  # a `fit` also copies its state in and out, which the peers never do
 
     def __init__(self, case: Case, device: str, distort: float = 0.0) -> None:
         self.model, self.recipe, self.distort = case.model(device), case.recipe, distort

@@ -66,8 +66,8 @@ def answers(
     record: Record, engines: Engines, intake: Intake, read: Callable[[Array], Array]
 ) -> Array:
     """What `read` makes of the outputs, for all chunks in one array."""
-    count = len(intake.samples)
-    if count == 1:  # chunks would cost as much as a small network does
+    count = len(intake)
+    if count == 1:  # walking the chunks would add a tenth to a small network's time
         return read(_forward(record, engines, intake, intake.stored(), 0))
     whole = None
     for part, _, y in outputs(record, engines, intake):
@@ -81,10 +81,10 @@ def answers(
 
 
 def _forward(record: Record, engines: Engines, intake: Intake, stored: Array, start: int) -> Array:
-    engine = engines.pick(len(intake.samples))
-    with engine.backend.active(len(stored) * record.network.widest):
+    engine, padded = engines.pick(len(intake)), 2 * len(stored) - 1  # at most, to a power of two
+    with engine.backend.active(padded * record.network.largest_product):
         engine.load(record.vector)
-        y = to_host(engine.outputs(intake.scaling.feed, stored))
+        y = to_host(engine.outputs(intake.feed, stored))
     if np.count_nonzero(finite := np.isfinite(y)) < y.size:
         raise DivergenceError(
             f"The outputs for the sample at index {start + finite.all(1).argmin()} are not finite. "

@@ -139,17 +139,19 @@ def _stretch(engine: Engine, job: Job, models: int, streamed_bytes: int) -> int:
     counted in connections, with a step's overhead as so many more.
     """
     network = engine.network
-    work = job.batch_size * network.connections + 10 * network.parameters
+
+    def work(samples: int, overhead: float) -> float:
+        return samples * network.connections + 10 * network.parameters + overhead
+
     if engine.backend.name == "cpu":
-        steps = 1e10 / (work + 3e6) / models
+        steps = 1e10 / work(job.batch_size, 3e6) / models
     elif engine.name == "array":
-        steps = 1e11 / (work + 1e9) / models
+        steps = 1e11 / work(job.batch_size, 1e9) / models
     else:
         from gpunet.engines.fused.rule import Limits
 
         # Samples run side by side only until every multiprocessor has one.
         rounds = math.ceil(models * job.batch_size / Limits.of(engine.backend).multiprocessors)
-        alone = network.connections + 10 * network.parameters + 5e6
-        steps = 1e11 / max(work + 5e6, rounds * alone)
+        steps = 1e11 / max(work(job.batch_size, 5e6), rounds * work(1, 5e6))
     per_sample = 64 + 32 * job.warp_terms + streamed_bytes * models
     return max(1, int(min(steps, _STRETCH_BYTES / per_sample / job.batch_size))) * job.batch_size

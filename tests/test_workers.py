@@ -1,5 +1,6 @@
 """Threads, helper processes and one worker alone all give the same bits."""
 
+import math
 import multiprocessing
 import os
 import signal
@@ -10,14 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpunet
 from gpunet import training
 from gpunet.backend import blas
+from gpunet.backend.numpy_plan import NumpyPlan
 from gpunet.engines import team
 from gpunet.engines.helpers import helpers
 from gpunet.errors import WorkerError
+from gpunet.layers import Conv, Custom
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="helper processes are Linux's")
 
@@ -71,6 +74,37 @@ def test_blas_threads_change_no_bit_of_one_sample(name, digits):
         several = model.outputs(digits[0][0])
     with threadpool_limits(1):
         np.testing.assert_array_equal(model.outputs(digits[0][0]), several)
+
+
+@pytest.mark.parametrize("samples", [1, 2, 3, 5, 9])
+def test_blas_is_held_for_every_product_that_it_could_split(samples, monkeypatch):
+    """A table's gaps and a tile's idle samples make products larger than the connections say."""
+    sizes, product = [], NumpyPlan._product
+
+    def spy(plan, a, b, out):
+        held = max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        sizes.append(a.shape[-1] * math.prod(out.shape[-2:]) if held > 1 else 0)
+        product(plan, a, b, out)
+
+    monkeypatch.setattr(NumpyPlan, "_product", spy)
+    sparse = gpunet.Network((64, 8, 8), [Conv(64, 5, table=[[n] for n in range(64)])])
+    with threadpool_limits(2):
+        for network in (sparse, gpunet.networks.mlp(200, (), 250), gpunet.networks.linear(9, 2)):
+            model = gpunet.Model(network, scaling="none")
+            model.outputs(np.ones((samples, *network.input_shape)))
+    assert 0 < max(sizes) < blas.THREADED_PRODUCT
+
+
+def test_a_custom_layer_sees_the_callers_settings():
+    class Printing(Custom):
+        def forward(self, x):
+            return np.full_like(x, np.get_printoptions()["precision"])
+
+        def backward(self, x, dy):
+            return dy
+
+    with np.printoptions(precision=3):
+        assert gpunet.Model(gpunet.Network(1, [Printing()])).outputs([[0.0]]) == 3
 
 
 def test_threads_change_no_bit(digits, monkeypatch):

@@ -22,6 +22,8 @@ from gpunet.backend.numpy_plan import NumpyPlan, view
 
 _NOTHING = nullcontext()
 _LONG_ROW = 1024
+_SHEETS = 1_000_000
+"""Values up to which `col2im` trades memory for calls."""
 
 
 class CpuBackend(Backend):
@@ -75,9 +77,22 @@ class CpuPlan(NumpyPlan):
         return windows.reshape(math.prod(geometry.output[1:]), -1, x.shape[3]).swapaxes(0, 1)
 
     def col2im(self, columns: Array, geometry: Geometry) -> Array:
-        # Windows that do not overlap share a sheet. All are put in place, and the sheets added up.
         windows, samples = columns.swapaxes(0, 1), columns.shape[2]
-        sheets, places = _sheets(geometry)
+        if math.prod((*_overlaps(geometry), *geometry.input, samples)) <= _SHEETS:
+            return self._add_sheets(windows, geometry)
+        total = self.maps((geometry.input[0], *geometry.padded), samples)
+        self.record(total.fill, 0)
+        places = _windows(total, geometry)
+        parts = view(windows, *places.shape)
+        for i, j in np.ndindex(geometry.size):
+            self.add(places[..., i, j, :], parts[..., i, j, :], out=places[..., i, j, :])
+        return self.copy(_inside(total, geometry))
+
+    def _add_sheets(self, windows: Array, geometry: Geometry) -> Array:
+        """`col2im` in two calls: windows that do not overlap are put on one sheet, a blank copy
+        of the input, and the sheets are added up."""
+        sheets, samples = math.prod(_overlaps(geometry)), windows.shape[2]
+        places = _places(geometry)
         spread = self.zeros(sheets * math.prod(geometry.input) + 1, samples)
         windows = windows if windows.flags.c_contiguous else self.copy(windows)
         if samples == 1:
@@ -165,20 +180,22 @@ def _inside(padded: Array, geometry: Geometry) -> Array:
     return padded[top : top + height, :, left : left + width]
 
 
-def _sheets(geometry: Geometry) -> tuple[int, Array]:
-    """How many copies of the input hold all windows without overlap, and the place in them of
-    each unit of each window. A unit of the padding gets the spare place, -1."""
+def _overlaps(geometry: Geometry) -> list[int]:
+    """How many windows can cover one unit, down and across."""
+    axes = zip(geometry.size, geometry.stride, geometry.output[1:], strict=True)
+    return [min(math.ceil(size / step), count) for size, step, count in axes]
+
+
+def _places(geometry: Geometry) -> Array:
+    """Where on the sheets each unit of each window goes. Padding goes to a spare place, -1."""
     (maps, height, width), (_, *positions) = geometry.input, geometry.output
-    down, across = (
-        min(math.ceil(size / step), count)
-        for size, step, count in zip(geometry.size, geometry.stride, positions, strict=True)
-    )
+    down, across = _overlaps(geometry)
     numbers = np.full((geometry.padded[0], maps, geometry.padded[1], 1), -1)
     _inside(numbers, geometry)[...] = np.arange(height * maps * width).reshape(height, maps, -1, 1)
     units = _windows(numbers, geometry).reshape(*positions, -1)
     rows, columns = np.indices((*positions, 1))[:2]
     starts = (rows % down * across + columns % across) * height * maps * width
-    return down * across, np.where(units < 0, -1, starts + units).ravel()
+    return np.where(units < 0, -1, starts + units).ravel()
 
 
 def _slots(geometry: Geometry) -> Array:

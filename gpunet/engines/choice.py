@@ -76,7 +76,7 @@ class Engines:
     def _check(self, engine: Engine, samples: int = self_check.SAMPLES) -> None:
         if self.backend.name == "cpu":
             return
-        with self._lock:
+        with self._lock:  # another thread may have given the GPU up meanwhile
             if self.backend.name != "cpu" and (engine, samples) not in self._checked:
                 try:
                     self_check.verify(engine, samples=samples)

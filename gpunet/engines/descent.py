@@ -16,7 +16,7 @@ from gpunet.engines.shards import Shards
 from gpunet.engines.task import Buffers, Meet, Shared, Work
 from gpunet.engines.tiles import MAX_SHARDS, STAGED_VALUES, Tiled
 from gpunet.layers import Dense
-from gpunet.network import Slot
+from gpunet.network import Slot, Stage
 
 _BLOCK = 32_768
 """Parameters per run of the optimizer's passes on a CPU, so that all but the first hit cache."""
@@ -30,10 +30,11 @@ _STAGED_UPDATES = 40_000_000
 _CACHED_INPUTS = 150_000
 """So many of a batch's inputs to a layer stay in cache while the blocks read them in turn."""
 
-_KEPT_INPUTS = 8_000_000
 _THIN_TILE = 32
-"""Below this, a tile's own product takes longer to store and add up than to compute. Factors are
-then better, even from memory, up to `_KEPT_INPUTS`."""
+"""Below this, a tile's own product takes longer to store and add up than to compute."""
+
+_KEPT_INPUTS = 8_000_000
+"""So many of a batch's inputs to a layer are kept, out of cache, to spare thin tiles that."""
 
 _WARPED_PIXELS = 25_000
 """In one run of the warp's passes on a CPU."""
@@ -70,20 +71,27 @@ class Descent(Tiled):
         It would not fit the cache. The tiles leave its two factors instead, and the update
         multiplies out one block of it at a time, just before it is used.
         """
-        dense = [stage.name for stage in self.network.stages if type(stage.layer) is Dense]
-        weights = {name: self.network.slots[f"{name}.weight"] for name in dense if self.on_cpu}
-        most = _KEPT_INPUTS if self.tile < _THIN_TILE else _CACHED_INPUTS
-        return {
-            name: slot
-            for name, slot in weights.items()
-            if math.prod(slot.shape) > 2 * _BLOCK and slot.shape[1] * self.job.batch_size <= most
-        }
+        names = [stage.name for stage in self.network.stages if self._factors_pay(stage)]
+        return {name: self.network.slots[f"{name}.weight"] for name in names}
+
+    def _factors_pay(self, stage: Stage) -> bool:
+        if not self.on_cpu or type(stage.layer) is not Dense or stage.weights <= 2 * _BLOCK:
+            return False
+        # Copying a tile's inputs costs as much as storing a product of four times as many rows.
+        # A head copies none.
+        cheap = stage.layer.units >= 4 * self.tile or self._leads(stage)
+        most = _KEPT_INPUTS if cheap and self.tile < _THIN_TILE else _CACHED_INPUTS
+        return math.prod(stage.input) * self.job.batch_size <= most
+
+    def _leads(self, stage: Stage) -> bool:
+        """Whether it reads the samples as they are stored."""
+        return stage is self.network.stages[0] and len(stage.input) == 1
 
     @cached_property
     def head(self) -> str | None:
         """The first layer's name, if the workers share it out by units: see `engines.head`."""
         first = self.network.stages[0]
-        return first.name if first.name in self.factored and len(first.input) == 1 else None
+        return first.name if first.name in self.factored and self._leads(first) else None
 
     @property
     def samples(self) -> str:
@@ -100,7 +108,7 @@ class Descent(Tiled):
     def buffers(self) -> Buffers:
         network, job, batch, real = self.network, self.job, self.job.batch_size, self.dtype
         values = math.prod(job.feed.shape)
-        steps = max(1, STAGED_VALUES // (batch * (values + network.outputs + 64)))
+        steps = max(1, STAGED_VALUES // (batch * (2 * values + network.outputs + 64)))
         if self.on_cpu:
             steps = min(steps, math.ceil(_STAGED_UPDATES / (network.parameters or 1)))
         count, coefficients = steps * batch, job.optimizer.coefficients(np.ones(1), np.zeros(1))
@@ -129,7 +137,7 @@ class Descent(Tiled):
         head = None
         if self.head:
             slot = self.factored[self.head]
-            weight = shared["state0"][: slot.stop].reshape(slot.shape)
+            weight = shared["state0"][slot.start : slot.stop].reshape(slot.shape)
             blocks = self._row_blocks(slot, worker, workers)
             head = Head(backend, self.job.feed, weight, blocks, shared["head"])
             shared = {**shared, f"x {self.head}": head.x}
@@ -148,7 +156,7 @@ class Descent(Tiled):
                 size = min(batch, count - first)
                 if head:  # it reads no weight that another worker may still be updating
                     head.run(samples[first : first + size])
-                meet()
+                meet()  # which also ends the last step's update
                 if shards:
                     shards.add_up(first, size)
                 coefficients[...] = shared["coefficients"][step]

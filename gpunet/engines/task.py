@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextvars import Context
+from contextvars import Context, copy_context
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,7 +23,7 @@ _UFUNC_BUFFER = 512
 """NumPy copies strided operands into a buffer to get longer loops. From here up that is a loss."""
 
 _NUMPY_SETTINGS = Context()
-"""NumPy keeps its settings in context variables. Copying these is quicker than setting them."""
+"""NumPy keeps its settings in context variables. Copying these is quicker than `errstate`."""
 _NUMPY_SETTINGS.run(np.seterr, all="ignore")  # divergence is reported once, from the loss
 _NUMPY_SETTINGS.run(np.setbufsize, _UFUNC_BUFFER)
 
@@ -44,4 +44,7 @@ class Task(ABC):
 
 
 def perform(work: Work, count: int, meet: Meet) -> None:
-    _NUMPY_SETTINGS.copy().run(work, count, meet)
+    context = copy_context()
+    for variable, value in _NUMPY_SETTINGS.items():
+        context.run(variable.set, value)
+    context.run(work, count, meet)

@@ -25,7 +25,7 @@ _SHARD_CONNECTIONS = 900_000
 _VECTOR = 16
 """Samples in a cache line. A few idle ones cost less than rows that do not start on one."""
 
-STAGED_VALUES = 2_000_000
+STAGED_VALUES = 4_000_000
 """About how many values of samples and results the workers are handed at a time."""
 
 

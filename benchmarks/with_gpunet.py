@@ -1,8 +1,11 @@
 """gpunet, through its public API and from raw bytes."""
 
+import math
 import time
 from collections.abc import Callable
 from itertools import cycle, islice
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import with_command
@@ -11,6 +14,8 @@ from contestant import TRIAL_STEPS, Contestant, Trial
 from threadpoolctl import threadpool_info
 
 from gpunet.backend.base import Array, to_host
+from gpunet.engines import array as array_engine
+from gpunet.record import Epoch
 
 FEWEST_SAMPLES = 256
 """A shorter `fit` would time its set-up, not its steps."""
@@ -35,7 +40,7 @@ def build(case: Case, method: str) -> Contestant:
         return (with_command.Inference if case.task == "infer" else with_command.Training)(case)
     if case.task == "infer":
         return Inference(case, case.device)
-    return Training(case, case.device, distort=float(method == "distorted"))
+    return Training(case, case.device, method)
 
 
 def reference(case: Case) -> Trial:
@@ -65,8 +70,11 @@ class Training(Contestant):
 
     turns = 2.5  # a `fit` also copies its state in and out, which the peers never do
 
-    def __init__(self, case: Case, device: str, distort: float = 0.0) -> None:
-        self.model, self.recipe, self.distort = case.model(device), case.recipe, distort
+    def __init__(self, case: Case, device: str, method: str = "") -> None:
+        self.model, self.recipe = case.model(device), case.recipe
+        self.distort = float(method == "distorted")
+        # A turn stands for a long run, with or without Numba. Like a peer, it compiles beforehand.
+        self.joined_from = 0 if method == "with Numba" else math.inf
         self.case, (images, self.labels) = case, case.data()
         self.images = _put(images, device)
         self.per_epoch = len(self.images) // case.batch
@@ -74,10 +82,13 @@ class Training(Contestant):
     def trial(self) -> Trial:
         """Without distortions, which no peer has."""
         first, before = slice(self.recipe.batch_size), self.model.parameters
-        history = self.model.fit(
-            self.images[first], self.labels[first], recipe=self.recipe, epochs=TRIAL_STEPS
-        )
+        history = self.fit(first, epochs=TRIAL_STEPS)
         return Trial(np.array([epoch["loss"] for epoch in history]), before, self.model.parameters)
+
+    def fit(self, used: slice, **settings: Any) -> list[Epoch]:
+        images, labels = self.images[used], self.labels[used]
+        with patch.object(array_engine, "JOINED_UPDATES", self.joined_from):
+            return self.model.fit(images, labels, recipe=self.recipe, **settings)
 
     def possible(self, steps: int) -> int:
         return self.case.whole_epochs(max(steps, FEWEST_SAMPLES // self.recipe.batch_size))
@@ -85,10 +96,8 @@ class Training(Contestant):
     def run(self, steps: int) -> None:
         used = slice(steps * self.recipe.batch_size)
         self.reports: list[float] = []
-        self.model.fit(
-            self.images[used],
-            self.labels[used],
-            recipe=self.recipe,
+        self.fit(
+            used,
             epochs=max(1, steps // self.per_epoch),
             distort=self.distort,
             progress=lambda progress: self.reports.append(time.perf_counter()),

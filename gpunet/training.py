@@ -54,8 +54,9 @@ def train(
     """
     job, count, position = runs[0].job(feed), len(inputs), runs[0].position
     engine, backend = engines.for_job(job), engines.backend
+    left = runs[0].recipe.epochs * count - position
     with backend.active():
-        trainer = engine.trainer(job, len(runs))
+        trainer = engine.trainer(job, len(runs), left // job.batch_size)
         streamed = inputs.nbytes + targets.nbytes > backend.free_bytes() / 2
         if not streamed:
             trainer.set_data(inputs, targets)

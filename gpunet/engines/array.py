@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpunet.backend import loops
 from gpunet.backend.base import Array, Backend, to_host
 from gpunet.engines.base import Engine, Feed, Job, Steps, Trainer
 from gpunet.engines.descent import Descent
@@ -16,8 +17,15 @@ from gpunet.engines.team import Team
 from gpunet.engines.tiles import MAX_SHARDS, tile_size
 from gpunet.losses import Loss
 from gpunet.network import Network
+from gpunet.optimizers import Adam, Optimizer
 
 _KEPT_TEAMS = 6
+
+JOINED_UPDATES = 3e9
+"""So many updates of a parameter save about twice the time that Numba takes to start."""
+
+_JOINED_WORK = 150
+"""A batch's connections per parameter up to which Adam is a fifth of a step or more."""
 
 
 class ArrayEngine(Engine):
@@ -57,8 +65,10 @@ class ArrayEngine(Engine):
         """The mean Gauss-Newton diagonal, as a flat host vector."""
         return self._mean(feed, loss, inputs, targets, curvature=True)[1]
 
-    def trainer(self, job: Job, models: int = 1) -> Trainer:
-        return ArrayTrainer(self.network, self.backend, job, models, self._hire)
+    def trainer(self, job: Job, models: int = 1, steps: int = 0) -> Trainer:
+        joined = joining_pays(self.network, job.optimizer, job.batch_size, models * steps)
+        joined &= self.backend.name == "cpu"
+        return ArrayTrainer(self.network, self.backend, job, models, joined, self._hire)
 
     def _infer(self, feed: Feed, inputs: Array, first: int) -> list[Array]:
         """The outputs of the layers from `first` on, a row per sample."""
@@ -107,6 +117,13 @@ class ArrayEngine(Engine):
         return backward
 
 
+def joining_pays(network: Network, optimizer: Optimizer, batch: int, steps: int) -> bool:
+    """Whether so many steps on a CPU are worth Numba's start and its memory."""
+    heavy = batch * network.connections <= _JOINED_WORK * network.parameters
+    long = steps * network.parameters >= JOINED_UPDATES
+    return isinstance(optimizer, Adam) and heavy and long and loops.available()
+
+
 class ArrayTrainer(Trainer):
     """Models take turns in one team's buffers."""
 
@@ -116,9 +133,10 @@ class ArrayTrainer(Trainer):
         backend: Backend,
         job: Job,
         models: int,
+        joined: bool,
         hire: Callable[[Descent, int, int], Team],
     ) -> None:
-        self._hire = hire
+        self._hire, self._joined = hire, joined
         self._network, self._backend, self._job = network, backend, job
         zeros = backend.plan().zeros
         self._states = [zeros(1 + job.optimizer.slots, network.size) for _ in range(models)]
@@ -129,7 +147,9 @@ class ArrayTrainer(Trainer):
         self._inputs, self._targets = backend.put(inputs), backend.put(targets)
         tile = tile_size(network, backend, job.batch_size)
         classes, on_cpu = targets.ndim == 1, backend.name == "cpu"
-        task = Descent(network, backend.dtype, inputs.dtype, tile, job, classes, on_cpu)
+        task = Descent(
+            network, backend.dtype, inputs.dtype, tile, job, classes, on_cpu, self._joined
+        )
         self._team = self._hire(task, min(task.most_workers, backend.threads), os.getpid())
 
     def set_state(self, model: int, state: Array) -> None:

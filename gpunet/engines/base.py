@@ -109,4 +109,5 @@ class Engine(ABC):
         """The mean loss, and its gradient by the trainable parameters as a flat host vector."""
 
     @abstractmethod
-    def trainer(self, job: Job, models: int = 1) -> Trainer: ...
+    def trainer(self, job: Job, models: int = 1, steps: int = 0) -> Trainer:
+        """`steps` is how many each model is expected to take. It changes no result."""

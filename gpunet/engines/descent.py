@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from gpunet.backend import loops
 from gpunet.backend.base import Array, Backend, Plan
 from gpunet.distortion import Warper
 from gpunet.engines.base import Job
@@ -48,6 +49,8 @@ class Descent(Tiled):
     job: Job
     classes: bool
     on_cpu: bool
+    joined: bool
+    """Whether the update's passes become one loop: see `backend.loops`."""
 
     @property
     def portable(self) -> bool:
@@ -143,11 +146,15 @@ class Descent(Tiled):
             shared = {**shared, f"x {self.head}": head.x}
         update, samples = backend.plan(), shared[self.samples]
         coefficients = update.zeros(shared["coefficients"].shape[1])
+        done = 0
         for part, gradient in self._gradients(update, shared, worker, workers):
             weights, *state = (
                 shared[f"state{n}"][part] for n in range(1 + self.job.optimizer.slots)
             )
             self.job.optimizer.plan(update, weights, gradient, state, coefficients)
+            if self.joined:  # block by block, so that all blocks share a few short loops
+                update.calls[done:] = loops.joined(update.calls[done:])
+                done = len(update.calls)
 
         def work(count: int, meet: Meet) -> None:
             if warp:
@@ -209,6 +216,7 @@ class Descent(Tiled):
                 start, size = slot.start + rows.start * inputs, (rows.stop - rows.start) * inputs
                 scratch = scratch if size <= len(scratch) else plan.zeros(size)
                 plan.matmul(dy.T[rows], x, out=scratch[:size].reshape(-1, inputs))
-                for done in range(0, size, _BLOCK):
-                    gradient = scratch[done : min(done + _BLOCK, size)]
+                length = math.ceil(size / max(1, round(size / _BLOCK)))
+                for done in range(0, size, length):
+                    gradient = scratch[done : min(done + length, size)]
                     yield slice(start + done, start + done + len(gradient)), gradient

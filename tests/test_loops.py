@@ -75,6 +75,7 @@ def test_many_blocks_share_one_loop(monkeypatch):
     monkeypatch.setattr(array, "JOINED_UPDATES", 0)
     loops._compiled.cache_clear()
     model = gpunet.Model(gpunet.Network((1, 40, 40), [Local(8, 7), Dense(2)]), device="cpu")
+    model.engines.backend.threads = 1
     model.fit(np.zeros((2, 40, 40), np.uint8), [0, 1], epochs=1, batch_size=1)
     assert loops._compiled.cache_info().currsize == 1
     assert loops._compiled.cache_info().hits > 10

@@ -157,6 +157,23 @@ def test_the_gradient_check_passes_the_built_in_layers(data, shape):
     assert check_gradients(layer, shape).keys() == {"input", *layer.parameter_shapes(shape)}
 
 
+@pytest.mark.parametrize("samples", [14, 15, 30, 100])
+def test_a_layer_never_sees_a_blank_sample_that_pads_a_tile(samples):
+    class Log(Custom):
+        def forward(self, x):
+            return np.log(x)
+
+        def backward(self, x, dy):
+            return dy / x
+
+    model = Model(Network(3, [Log(), Dense(2, name="D")]), scaling="none")
+    x, labels = np.full((samples, 3), np.e), np.arange(samples) % 2
+    gradients = model.gradients(x, labels)[1]
+    # Every input of the dense layer is log(e) = 1, like a bias's.
+    np.testing.assert_allclose(gradients["D.weight"].T, [gradients["D.bias"]] * 3, atol=1e-6)
+    model.fit(x, labels, epochs=1, batch_size=samples)
+
+
 def test_the_gradient_check_is_not_fooled_by_a_kink():
     first = np.random.default_rng(0).standard_normal()  # the check's first input, under seed 0
 

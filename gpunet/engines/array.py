@@ -86,15 +86,11 @@ class ArrayEngine(Engine):
         inputs, targets = backend.put(inputs), backend.put(targets)
         tile = self._tile_size(count)
         backward = self._passes(feed, loss, inputs.dtype, tile, targets.ndim == 1, curvature)
-        forward = backward.forward
-        losses, gradient = forward.plan.zeros(count), forward.plan.zeros(network.parameters)
+        zeros = backward.forward.plan.zeros
+        losses, gradient = zeros(count), zeros(network.parameters)
         for start in range(0, count, tile):
-            used = min(tile, count - start)
-            forward.inputs[:used] = inputs[start : start + used]
-            backward.targets[:used] = targets[start : start + used]
-            backward.weigh(used, count)
-            forward.plan.run()
-            losses[start : start + used] = backward.losses[:used]
+            part = slice(start, start + tile)
+            losses[part] = backward.run(inputs[part], targets[part], count)
             gradient += backward.gradient
         return float(to_host(losses).mean(dtype=np.float64)), to_host(gradient)
 

@@ -90,10 +90,10 @@ def plan_scaling(plan: Plan, feed: Feed, x: Array) -> Array:
 
 
 class Backward:
-    """Extends a forward pass. Fill `targets` and `weights` too, and read `losses` and `gradient`.
+    """Extends a forward pass. Call `run`, and read `gradient`.
 
     `gradient` is the samples' weighted sum, so a sample of weight zero pads a short tile.
-    With `curvature` it is the Gauss-Newton diagonal instead, and `losses` stays zero.
+    With `curvature` it is the Gauss-Newton diagonal instead, and the losses are zero.
     The dense layers named in `factored` fill `factors` instead of their weights' part of it.
     """
 
@@ -108,23 +108,23 @@ class Backward:
     ) -> None:
         self.forward = forward
         plan, network, samples = forward.plan, forward.network, forward.samples
-        self.weights = plan.zeros(samples)
+        self._weights = plan.zeros(samples)
         self.gradient = plan.zeros(network.parameters) if gradient is None else gradient
         if classes:
-            self.targets = plan.zeros(samples, dtype=np.int32)
+            self._targets = plan.zeros(samples, dtype=np.int32)
             rows = plan.constant(np.arange(network.outputs)[:, None], np.int32)
-            wanted = plan.apply("equal", rows, self.targets)
+            wanted = plan.apply("equal", rows, self._targets)
         else:
-            self.targets = plan.zeros(samples, network.outputs)
-            wanted = plan.copy(self.targets.T)
+            self._targets = plan.zeros(samples, network.outputs)
+            wanted = plan.copy(self._targets.T)
         if curvature:
-            self.losses, dy = (
+            self._losses, dy = (
                 plan.zeros(samples),
                 loss.plan_curvature(plan, forward.outputs, wanted),
             )
         else:
-            self.losses, dy = loss.plan(plan, forward.outputs, wanted)
-        dy = plan.unflatten(plan.multiply(dy, self.weights, out=dy), network.output_shape)
+            self._losses, dy = loss.plan(plan, forward.outputs, wanted)
+        dy = plan.unflatten(plan.multiply(dy, self._weights, out=dy), network.output_shape)
 
         gradients = network.views(self.gradient)
         self.factors: dict[str, dict[str, Array]] = {}
@@ -143,12 +143,18 @@ class Backward:
             dy = step(plan, replace(site, factors=self.factors.get(stage.name, {})), saved, dy)
         self._weighting = (0, 0)
 
-    def weigh(self, used: int, batch: int) -> None:
-        """Count the first `used` samples towards the mean over `batch` samples."""
+    def run(self, inputs: Array, targets: Array, batch: int) -> Array:
+        """Up to a tile of samples, as part of the mean over `batch`. Returns their losses."""
+        own, used = self.forward.inputs, len(inputs)
+        own[:used], self._targets[:used] = inputs, targets
+        if used < len(own):  # a custom layer may make NaN of a blank sample, and 0 * NaN is NaN
+            own[used:] = inputs[:1]
         if self._weighting != (used, batch):
             self._weighting = used, batch
-            self.weights[:used].fill(1 / batch)
-            self.weights[used:].fill(0)
+            self._weights[:used].fill(1 / batch)
+            self._weights[used:].fill(0)
+        self.forward.plan.run()
+        return self._losses[:used]
 
 
 @dataclass

@@ -70,12 +70,7 @@ class Shards:
                     total[span] += gradient[span]
 
     def _differentiate(self, first: int, place: int, used: int, batch: int) -> None:
-        backward, inputs, start = self._backward, self._backward.forward.inputs, first + place
-        row = place if self._task.head else start
-        inputs[:used] = self._samples[row : row + used]
-        backward.targets[:used] = self._shared["targets"][start : start + used]
-        if used < len(inputs):  # a custom layer may make NaN of a blank sample, and 0 * NaN is NaN
-            inputs[used:] = self._samples[row : row + 1]
-        backward.weigh(used, batch)
-        backward.forward.plan.run()
-        self._shared["losses"][start : start + used] = backward.losses[:used]
+        part = slice(first + place, first + place + used)
+        inputs = self._samples[slice(place, place + used) if self._task.head else part]
+        losses = self._backward.run(inputs, self._shared["targets"][part], batch)
+        self._shared["losses"][part] = losses

@@ -1,5 +1,7 @@
 """The convolution primitives, and networks slid along wider pictures."""
 
+import gc
+import tracemalloc
 from unittest.mock import patch
 
 import numpy as np
@@ -27,6 +29,19 @@ def test_conv2d_matches_plain_loops(data, shape, seed):
     for spelling in (x, np.asfortranarray(x)):
         got = ops.conv2d(spelling, weight, layer.table, layer.stride, layer.padding)
         assert distance(got, wanted["C"]) < 1e-12
+
+
+def test_a_convolution_frees_its_buffers_without_the_garbage_collector():
+    x, weight = np.ones((8, 3, 64, 64), np.float32), np.ones((4, 3, 3, 3), np.float32)
+    ops.conv2d(x, weight)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        ops.conv2d(x, weight)
+        assert tracemalloc.get_traced_memory()[0] < x.nbytes
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def test_im2col_puts_each_window_in_a_column():

@@ -33,10 +33,10 @@ class NumpyPlan(Plan):
     def __init__(self, backend: Backend, fixed: Array = None) -> None:
         super().__init__(backend)
         self._fixed = fixed
-        self._early = self if fixed is None else type(self)(backend)
+        self._early = None if fixed is None else type(self)(backend)
 
     def refresh(self) -> None:
-        if self._early is not self:
+        if self._early:
             self._early.run()
 
     def zeros(self, *shape: int, dtype: DTypeLike | None = None) -> Array:
@@ -66,18 +66,17 @@ class NumpyPlan(Plan):
             return x
         if x.size == 1:
             return x.reshape(())
-        if self._planner(x) is self:
+        if (early := self._planner(x)) is self:
             return x
         if out.size <= _SMALL:
-            return self._early.copy(x, self.zeros(*out.shape))
+            return early.copy(x, self.zeros(*out.shape))
         if x.ndim < out.ndim and out[0].size <= _SMALL:
-            return self._early.copy(x, self.zeros(*out.shape[1:]))
+            return early.copy(x, self.zeros(*out.shape[1:]))
         return x
 
     def _planner(self, operand: Array) -> Plan:
         """Where to record work on this operand alone."""
-        fixed = self._fixed is not None and np.may_share_memory(operand, self._fixed)
-        return self._early if fixed else self
+        return self._early if self._early and np.may_share_memory(operand, self._fixed) else self
 
     def copy(self, source: Array, out: Array = None) -> Array:
         out = self.zeros(*source.shape) if out is None else out

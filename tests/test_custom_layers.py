@@ -170,7 +170,7 @@ def test_a_layer_never_sees_a_blank_sample_that_pads_a_tile(samples):
     x, labels = np.full((samples, 3), np.e), np.arange(samples) % 2
     gradients = model.gradients(x, labels)[1]
     # Every input of the dense layer is log(e) = 1, like a bias's.
-    np.testing.assert_allclose(gradients["D.weight"].T, [gradients["D.bias"]] * 3, atol=1e-6)
+    assert abs(gradients["D.weight"].T - gradients["D.bias"]).max() < 1e-6
     model.fit(x, labels, epochs=1, batch_size=samples)
 
 

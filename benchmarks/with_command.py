@@ -14,6 +14,7 @@ from cases import RATE, Case
 from contestant import TRIAL_STEPS, Contestant, Trial
 
 import gpunet
+from gpunet import inference
 from gpunet.backend.base import Array
 
 PROGRAM = shutil.which("gpunet", path=sysconfig.get_path("scripts")) or "gpunet"
@@ -88,9 +89,9 @@ class Inference(Command):
 
     def errors(self, own: Trial, reference: Trial) -> dict[str, float]:
         """The share of the samples that it counts in another cell than the outputs imply."""
-        scores = -reference.values if self.case.network.gives_distances else reference.values
+        answers = inference.winners(self.case.model("cpu").record, reference.values)
         wanted = np.zeros_like(own.values)
-        np.add.at(wanted, (self.labels, scores.argmax(1)), 1)
+        np.add.at(wanted, (self.labels, answers), 1)
         return {"outputs": float(abs(own.values - wanted).sum() / 2 / len(self.labels))}
 
     def run(self, steps: int) -> None:

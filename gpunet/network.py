@@ -61,8 +61,7 @@ class Stage:
             return math.inf
         if not isinstance(self.layer, Windowed):
             return self.connections
-        window = self.input[0] * math.prod(self.layer.geometry(self.input).size)
-        return window * math.prod(self.output)
+        return self.layer.geometry(self.input).window * math.prod(self.output)
 
     @property
     def workspace(self) -> int:
@@ -72,7 +71,7 @@ class Stage:
             return 0
         geometry = self.layer.geometry(self.input)
         (maps, rows, columns), (height, width) = geometry.output, geometry.padded
-        window = self.input[0] * math.prod(geometry.size)
+        window = geometry.window
         padded = self.input[0] * height * max(width, geometry.size[1] * columns)
         kernels = maps * window * rows * (columns if isinstance(self.layer, Local) else 1)
         return max(padded, window * rows * columns, kernels)

@@ -46,6 +46,11 @@ class Geometry:
         return self.maps, rows, columns
 
     @property
+    def window(self) -> int:
+        """The input units under one window, over all maps, connected or not."""
+        return self.input[0] * self.size[0] * self.size[1]
+
+    @property
     def kernels(self) -> int:
         """How many (output map, input map) pairs are connected."""
         return sum(map(len, self.table)) if self.table else self.maps * self.input[0]
@@ -56,6 +61,18 @@ class Geometry:
         if not self.table:
             return np.indices((self.maps, self.input[0])).reshape(2, -1).T
         return np.array([(out, source) for out, row in enumerate(self.table) for source in row])
+
+    @property
+    def first_links(self) -> NDArray[np.intp]:
+        """Where each output map's links start, and where the last one's end."""
+        return np.searchsorted(self.links[:, 0], range(self.maps + 1))
+
+    @property
+    def readers(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The links by input map: where each map's start, and their numbers in that order."""
+        sources = self.links[:, 1]
+        order = np.argsort(sources, kind="stable")
+        return np.searchsorted(sources[order], range(self.input[0] + 1)), order
 
     @property
     def covers_input(self) -> bool:

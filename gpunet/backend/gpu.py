@@ -136,7 +136,7 @@ class GpuPlan(Plan):
 
     def im2col(self, x: Array, geometry: Geometry) -> Array:
         maps, positions, samples = geometry.input[0], math.prod(geometry.output[1:]), x.shape[3]
-        columns = self.zeros(maps * math.prod(geometry.size), positions, samples)
+        columns = self.zeros(geometry.window, positions, samples)
         self._slide("im2col", geometry, samples, maps * positions, x, columns)
         return columns
 
@@ -153,8 +153,7 @@ class GpuPlan(Plan):
             # The bias and the activation join this copy, so it costs no pass of its own.
             return self.copy(y.transpose(1, 0, 2, 3)), columns
         y = self.maps(geometry.output, samples)
-        targets, sources = geometry.links.T
-        table = self._integers(np.searchsorted(targets, range(maps + 1)), sources)
+        table = self._integers(geometry.first_links, geometry.links[:, 1])
         self._slide("table_forward", geometry, samples, maps * rows * width, *table, x, weight, y)
         return y, x
 
@@ -176,16 +175,13 @@ class GpuPlan(Plan):
             columns = self.matmul(weight.reshape(geometry.maps, -1).T, self._map_rows(dy))
             return self.col2im(columns.reshape(len(columns), -1, samples), geometry)
         dx, units = self.maps(geometry.input, samples), math.prod(geometry.input)
-        targets, sources = geometry.links.T
-        readers = np.argsort(sources, kind="stable")
-        first = np.searchsorted(sources[readers], range(geometry.input[0] + 1))
-        table = self._integers(first, readers, targets)
+        table = self._integers(*geometry.readers, geometry.links[:, 0])
         self._slide("table_input_gradient", geometry, samples, units, *table, dy, weight, dx)
         return dx
 
     def _lowers(self, geometry: Geometry, samples: int) -> bool:
         """Whether a convolution is a matrix product. The table's kernels need no extra memory."""
-        size = geometry.input[0] * math.prod(geometry.size + geometry.output[1:]) * samples
+        size = geometry.window * math.prod(geometry.output[1:]) * samples
         return geometry.table is None and size <= _WINDOWS_PER_UNIT * self.backend.tile_units
 
     def _map_rows(self, dy: Array) -> Array:

@@ -90,12 +90,6 @@ class NumpyPlan(Plan):
             super().copy(part, place)
         return out
 
-    def take(self, source: Array, indices: Array, out: Array = None) -> Array:
-        if out is None:
-            out = self.zeros(*indices.shape, *source.shape[1:], dtype=source.dtype)
-        self.record(source.take, indices, 0, out, "wrap")  # the default goes through a temporary
-        return out
-
     def _record_product(self, a: Array, b: Array, out: Array) -> None:
         if a.shape[-1] == 1 and not _suits_dot(a, b, out):
             # matmul would not hand an outer product to BLAS, so it gets a second term of zeros.

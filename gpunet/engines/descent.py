@@ -113,7 +113,7 @@ class Descent(Tiled):
         values = math.prod(job.feed.shape)
         steps = max(1, STAGED_VALUES // (batch * (2 * values + network.outputs + 64)))
         if self.on_cpu:
-            steps = min(steps, math.ceil(_STAGED_UPDATES / (network.parameters or 1)))
+            steps = min(steps, math.ceil(_STAGED_UPDATES / network.parameters))
         count, coefficients = steps * batch, job.optimizer.coefficients(np.ones(1), np.zeros(1))
         return {
             "inputs": ((count, values), self.stored),

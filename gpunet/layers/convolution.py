@@ -166,11 +166,7 @@ class Local(Windowed):
     def _matrices(self, plan: Plan, site: Site) -> Array:
         """(positions, maps, window): each position's weights, zero where the table has a gap."""
         geometry, weight = self.geometry(site.input), site.parameters["weight"]
-        shape = (
-            math.prod(geometry.output[1:]),
-            self.maps,
-            site.input[0] * math.prod(geometry.size),
-        )
+        shape = math.prod(geometry.output[1:]), self.maps, geometry.window
         if not self.table:
             return weight.reshape(shape)
         full = plan.zeros(*shape)

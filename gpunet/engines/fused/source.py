@@ -157,9 +157,7 @@ def _links(number: int, geometry: Geometry) -> list[str]:
     if geometry.table is None:
         return [f"using {name} = {_template('AllLinks', inputs, geometry.maps)};"]
     targets, sources = geometry.links.T
-    readers = np.argsort(sources, kind="stable")
-    first = np.searchsorted(targets, range(geometry.maps + 1))
-    first_reader = np.searchsorted(sources[readers], range(inputs + 1))
+    first, (first_reader, readers) = geometry.first_links, geometry.readers
     lists = np.concatenate([sources, targets, readers, first, first_reader])
     memory = "__constant__" if len(lists) <= CONSTANT_INTS else "__device__"
     return [

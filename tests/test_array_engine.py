@@ -15,7 +15,7 @@ from strategies import Case, cases, networks
 import gpunet
 from gpunet.backend.cpu import CpuBackend
 from gpunet.backend.geometry import volume
-from gpunet.engines import descent, passes
+from gpunet.engines import descent, forward, passes
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.base import Feed, Job, Steps
 from gpunet.engines.head import Head
@@ -191,6 +191,20 @@ def test_layers_shared_out_by_units_match_plain_loops(case, optimizer, batch, ti
     with patch.multiple(descent, **limits), patch.object(descent, "Head", wraps=Head) as head:
         assert_steps_match_plain_loops(case, optimizer, batch, tile, threads)
     assert head.called == (len(case.network.input_shape) == 1)
+
+
+@pytest.mark.parametrize(("samples", "threads"), [(17, 1), (25, 3), (32, 2)])
+def test_inference_shared_out_by_units_matches_plain_loops(samples, threads):
+    case = Case(gpunet.networks.mlp(700, (451,), 3), CrossEntropy(), samples, False, 0)
+    engine, feed = engine_for(case, None, threads), feed_for(case)
+    with patch.object(forward, "Head", wraps=Head) as head:
+        for now in (case, replace(case, seed=1)):
+            engine.load(now.vector)
+            wanted = reference.activations(now.network, now.parameters, now.inputs)
+            got = dict(zip(wanted, engine.activations(feed, now.rows), strict=True))
+            assert distance(got, wanted) < EXACT
+            assert (engine.outputs(feed, now.rows) == got["OUTPUT"]).all()
+    assert head.called
 
 
 def assert_steps_match_plain_loops(case, optimizer, batch, tile, threads):

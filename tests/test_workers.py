@@ -58,6 +58,14 @@ def test_helper_processes_change_no_bit(workers, digits, only_helpers):
     assert trained(workers, digits) == trained(1, digits)
 
 
+@pytest.mark.parametrize("samples", [3, 20, 32])
+def test_helpers_change_no_bit_of_a_large_first_layer(samples, digits, only_helpers):
+    one, two = (gpunet.Model(gpunet.networks.named("mlp-1000")) for _ in range(2))
+    one.engines.backend.threads, two.engines.backend.threads = 1, 2
+    two.outputs(digits[0][-32:])
+    assert (two.outputs(digits[0][:samples]) == one.outputs(digits[0][:samples])).all()
+
+
 def test_helpers_follow_a_change_of_the_parameters(digits, only_helpers):
     model, other = lenet(2), gpunet.Model(gpunet.networks.lenet5(), seed=2)
     other.engines.backend.threads = 1

@@ -11,7 +11,7 @@ from gpunet.backend import loops
 from gpunet.backend.base import Array, Backend, to_host
 from gpunet.engines.base import Engine, Feed, Job, Steps, Trainer
 from gpunet.engines.descent import Descent
-from gpunet.engines.forward import Inference, InferenceTeam
+from gpunet.engines.forward import Inference, InferenceTeam, head_pays
 from gpunet.engines.passes import Backward, Forward
 from gpunet.engines.team import Team
 from gpunet.engines.tiles import MAX_SHARDS, tile_size
@@ -38,8 +38,8 @@ class ArrayEngine(Engine):
         self._hire = lru_cache(1)(lambda task, workers, pid: Team(task, backend, workers))
         self._tile_size = cache(partial(tile_size, network, backend))
         self._teams = lru_cache(_KEPT_TEAMS)(
-            lambda feed, stored, first, tile, workers, pid: InferenceTeam(
-                Inference(network, backend.dtype, stored, tile, feed, first), backend, workers
+            lambda feed, stored, first, tile, head, workers, pid: InferenceTeam(
+                Inference(network, backend.dtype, stored, tile, feed, first, head), backend, workers
             )
         )
         self._kept: tuple[Any, Array, Backward] | None = None
@@ -75,8 +75,9 @@ class ArrayEngine(Engine):
         count = 1 << (len(inputs) - 1).bit_length()  # a few teams serve every count
         tile = self._tile_size(count)
         workers = min(self.backend.threads, MAX_SHARDS, count // tile)
+        head = count if self.backend.name == "cpu" and head_pays(self.network, count, tile) else 0
         # A forked child shares a team's memory with its parent, so it must make its own.
-        team = self._teams(feed, inputs.dtype, first, tile, workers, os.getpid())
+        team = self._teams(feed, inputs.dtype, first, tile, head, workers, os.getpid())
         return team.infer(self._vector, self.backend.put(inputs))
 
     def _mean(

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from gpunet.backend import loops
 from gpunet.backend.base import Array, Backend, Plan
 from gpunet.distortion import Warper
 from gpunet.engines.base import Job
-from gpunet.engines.head import Head
+from gpunet.engines.head import Head, can_lead, own_rows
 from gpunet.engines.shards import Shards
 from gpunet.engines.task import Buffers, Meet, Shared, Work
 from gpunet.engines.tiles import MAX_SHARDS, STAGED_VALUES, Tiled
@@ -82,19 +81,16 @@ class Descent(Tiled):
             return False
         # Copying a tile's inputs costs as much as storing a product of four times as many rows.
         # A head copies none.
-        cheap = stage.layer.units >= 4 * self.tile or self._leads(stage)
+        leads = stage is self.network.stages[0] and can_lead(self.network)
+        cheap = leads or stage.layer.units >= 4 * self.tile
         most = _KEPT_INPUTS if cheap and self.tile < _THIN_TILE else _CACHED_INPUTS
         return math.prod(stage.input) * self.job.batch_size <= most
-
-    def _leads(self, stage: Stage) -> bool:
-        """Whether it reads the samples as they are stored."""
-        return stage is self.network.stages[0] and len(stage.input) == 1
 
     @cached_property
     def head(self) -> str | None:
         """The first layer's name, if the workers share it out by units: see `engines.head`."""
         first = self.network.stages[0]
-        return first.name if first.name in self.factored and self._leads(first) else None
+        return first.name if first.name in self.factored and can_lead(self.network) else None
 
     @property
     def samples(self) -> str:
@@ -187,13 +183,11 @@ class Descent(Tiled):
         return work
 
     def _row_blocks(self, slot: Slot, worker: int, workers: int) -> list[slice]:
-        """A worker's rows of a factored weight. Where they are cut does not depend on `workers`."""
+        """A worker's rows of a factored weight."""
         units, inputs = slot.shape
         cached = inputs * self.job.batch_size <= _CACHED_INPUTS
         wanted = min(units * inputs / _BLOCK, units / 8) if cached else 1
-        count = MAX_SHARDS * math.ceil(wanted / MAX_SHARDS)
-        own = range(worker * count // workers, (worker + 1) * count // workers + 1)
-        return [slice(a, b) for a, b in pairwise(n * units // count for n in own) if a < b]
+        return own_rows(units, MAX_SHARDS * math.ceil(wanted / MAX_SHARDS), worker, workers)
 
     def _gradients(
         self, plan: Plan, shared: Shared, worker: int, workers: int

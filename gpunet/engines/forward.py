@@ -7,10 +7,24 @@ import numpy as np
 
 from gpunet.backend.base import Array, Backend
 from gpunet.engines.base import Feed
+from gpunet.engines.head import Head, can_lead, headless, own_rows
 from gpunet.engines.passes import Forward
 from gpunet.engines.task import Buffers, Meet, Shared, Work
 from gpunet.engines.team import Team
 from gpunet.engines.tiles import MAX_SHARDS, STAGED_VALUES, Tiled
+from gpunet.network import Network
+
+_HEAD_SAMPLES = 32
+"""Two tiles of 16 wait for their weights. Larger ones do not, and smaller ones gain nothing."""
+
+_HEAD_WEIGHTS = 300_000
+"""More than a core's cache holds."""
+
+
+def head_pays(network: Network, samples: int, tile: int) -> bool:
+    if not tile < samples == _HEAD_SAMPLES or not can_lead(network):
+        return False
+    return network.stages[0].weights > max(_HEAD_WEIGHTS, network.parameters / 2)
 
 
 @dataclass(frozen=True)
@@ -22,10 +36,14 @@ class Inference(Tiled):
 
     feed: Feed
     first: int
+    head: int
+    """How many samples a head takes, or 0 without one: see `engines.head`."""
 
     @property
     def capacity(self) -> int:
         """How many samples the buffers hold."""
+        if self.head:
+            return self.head
         stages = self.network.stages[self.first :]
         values = math.prod(self.feed.shape) + sum(math.prod(stage.output) for stage in stages)
         group = self.tile * MAX_SHARDS
@@ -36,18 +54,26 @@ class Inference(Tiled):
         return {
             "parameters": ((self.network.size,), self.dtype),
             "version": ((1,), np.int64),
+            "head": ((self.head, *self.network.stages[0].output), self.dtype),
             "inputs": ((self.capacity, math.prod(self.feed.shape)), self.stored),
             **{str(n): ((self.capacity, math.prod(s.output)), self.dtype) for n, s in stages},
         }
 
     def prepare(self, backend: Backend, shared: Shared, worker: int, workers: int) -> Work:
-        tile, inputs = self.tile, shared["inputs"]
+        network, feed, tile = self.network, self.feed, self.tile
+        parameters, inputs, head = shared["parameters"], shared["inputs"], None
+        if self.head:
+            weight = network.views(parameters)[f"{network.stages[0].name}.weight"]
+            rows = own_rows(len(weight), MAX_SHARDS, worker, workers)
+            head = Head(backend, feed, weight, rows, shared["head"])
+            network, feed = headless(network)
+            parameters, inputs = parameters[weight.size :], shared["head"]
         forward = Forward(
-            self.network,
+            network,
             backend,
-            shared["parameters"],
-            self.feed,
-            self.stored,
+            parameters,
+            feed,
+            inputs.dtype,
             tile,
             every_layer=self.first == 0,
             fixed=True,
@@ -61,6 +87,9 @@ class Inference(Tiled):
             if version is not None and version[0] != seen:
                 forward.plan.refresh()
                 seen = version[0]
+            if head:
+                head.run(shared["inputs"][:count])
+                meet()
             for start in range(worker * tile, count, workers * tile):
                 forward.inputs[...] = inputs[start : start + tile]
                 forward.plan.run()

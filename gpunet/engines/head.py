@@ -2,17 +2,20 @@
 
 Its weights are most of an MLP. If every worker read them all for its own samples, then after each
 step the halves that the others had updated would have to cross between the cores. Instead a worker
-applies its own rows to the whole batch, and the tiles start from the sums.
+applies its own rows to the whole batch, and the tiles start from the sums. Inference on a small
+batch gains too, since a core then streams only its part of the weights.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from gpunet.backend.base import Array, Backend, Plan
-from gpunet.backend.geometry import Shape
+from gpunet.backend.geometry import Shape, volume
 from gpunet.engines.base import Feed
 from gpunet.engines.passes import plan_scaling
+from gpunet.layers import Dense
 from gpunet.layers.base import Layer, Site
 from gpunet.network import Network
 
@@ -34,11 +37,22 @@ class Head:
         self._plan.run()
 
 
-def headless(network: Network) -> Network:
+def can_lead(network: Network) -> bool:
+    """Whether the first layer is dense, and reads the samples as they are stored."""
+    return type(network.stages[0].layer) is Dense and len(network.input_shape) == 1
+
+
+def own_rows(units: int, blocks: int, worker: int, workers: int) -> list[slice]:
+    """A worker's blocks of rows. Where they are cut does not depend on `workers`."""
+    own = range(worker * blocks // workers, (worker + 1) * blocks // workers + 1)
+    return [slice(a, b) for a, b in pairwise(n * units // blocks for n in own) if a < b]
+
+
+def headless(network: Network) -> tuple[Network, Feed]:
     """The network from the first layer's sums on. Its parameters are those after that weight."""
     first = network.stages[0]
     bias = _Bias(activation=first.layer.activation, name=first.name)
-    return Network(first.output, [bias, *network.layers[1:]])
+    return Network(first.output, [bias, *network.layers[1:]]), Feed(volume(first.output))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from gpunet.backend.base import Backend
-from gpunet.engines.base import Feed
 from gpunet.engines.head import headless
 from gpunet.engines.passes import Backward, Forward
 from gpunet.engines.task import Shared
@@ -21,8 +20,7 @@ class Shards:
         self._task, self._shared, job = task, shared, task.job
         network, feed, self._samples = task.network, job.feed, shared[task.samples]
         if task.head:
-            network, self._samples = headless(network), shared["head"]
-            feed = Feed((network.input_shape[0], 1, 1))
+            (network, feed), self._samples = headless(network), shared["head"]
         self._own = range(worker, task.shards, workers)
         skipped = task.network.size - network.size
         self._sums = [shared[f"sum{n}"][skipped:] for n in range(task.shards)]

@@ -194,9 +194,10 @@ def test_layers_shared_out_by_units_match_plain_loops(case, optimizer, batch, ti
 
 
 @pytest.mark.parametrize(("samples", "threads"), [(17, 1), (25, 3), (32, 2)])
-def test_inference_shared_out_by_units_matches_plain_loops(samples, threads):
-    case = Case(gpunet.networks.mlp(700, (451,), 3), CrossEntropy(), samples, False, 0)
-    engine, feed = engine_for(case, None, threads), feed_for(case)
+def test_inference_shared_out_by_units_matches_plain_loops(samples, threads, monkeypatch):
+    monkeypatch.setattr(forward, "_HEAD_WEIGHTS", 0)
+    case = Case(gpunet.networks.mlp(20, (11,), 3), CrossEntropy(), samples, False, 0)
+    engine, feed = engine_for(case, 16, threads), feed_for(case)
     with patch.object(forward, "Head", wraps=Head) as head:
         for now in (case, replace(case, seed=1)):
             engine.load(now.vector)

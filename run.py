@@ -2,7 +2,7 @@
 
     python run.py train [...]   any gpunet command
     python run.py test [...]    the tests, which also need g++
-    python run.py lint          ruff and mypy
+    python run.py lint          ruff, mypy and import-linter
 
 The first call sets up .venv beside this file. Later ones reuse it until pyproject.toml changes.
 """
@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> int:
     if arguments[:1] == ["test"]:
         checks = [["pytest", "--numprocesses", "auto", "--maxprocesses", "4", *arguments[1:]]]
     elif arguments == ["lint"]:
-        checks = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]]
+        checks = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
     else:
         install({"export": "onnx", "plot": "plot"}.get("".join(arguments[:1]), ""))
         command = [str(PROGRAMS / "gpunet"), *arguments]

@@ -7,10 +7,10 @@ import numpy as np
 
 import gpunet
 from gpunet.backend.base import Array
+from gpunet.core.loss_choice import usual_loss
+from gpunet.core.scaling import BACKGROUND, INK, Pixels
 from gpunet.layers import Conv, Dense, MaxPool
 from gpunet.optimizers import Adam
-from gpunet.recipes import usual_loss
-from gpunet.scaling import BACKGROUND, INK, Pixels
 
 NETWORKS = ("lenet5", "lenet5-modern", "mlp-300-100", "mlp-1000", "local", "wide")
 BATCHES = (1, 32, 128, 1024)
@@ -63,9 +63,9 @@ class Case:
 
     def model(self, device: str) -> gpunet.Model:
         """The same weights every time, and pixels scaled as after training."""
-        record = gpunet.Model(self.network, device="cpu").record
+        state = gpunet.Model(self.network, device="cpu").state
         scaling = Pixels(self.data()[0].shape[1:])
-        return gpunet.Model(replace(record, scaling=scaling), device=device)
+        return gpunet.Model(replace(state, scaling=scaling), device=device)
 
     def data(self) -> tuple[Array, Array]:
         """(N, C, H, W) bytes and N labels, where N is a whole number of batches."""

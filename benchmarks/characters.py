@@ -17,8 +17,8 @@ from real_pictures import edits
 import gpunet
 from gpunet import codes, networks, pictures
 from gpunet.layers import Dense, Rbf
-from gpunet.pictures.drawing import draw
-from gpunet.pictures.preparation import MNIST
+from gpunet.preprocessing.drawing import draw
+from gpunet.preprocessing.preparation import MNIST
 
 CLASSES = list(codes.PRINTABLE)
 TRAINING = ("DejaVuSans", "DejaVuSerif", "FreeSans", "FreeMono", "FreeSerif")

@@ -153,8 +153,8 @@ def _machine(arena: Arena) -> Row:
     except DeviceError as error:
         raise click.ClickException(str(error)) from None
     libraries = {name: arena.describe(Host(name)) for name in LIBRARIES}
-    for name, facts in libraries.items():
-        click.echo(f"{name} {facts.get('version') or facts['failure']}", err=True)
+    for name, metadata in libraries.items():
+        click.echo(f"{name} {metadata.get('version') or metadata['failure']}", err=True)
     return {
         "device": device,
         "cores": os.cpu_count(),

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 import gpunet
-from gpunet import networks, recipes, training
-from gpunet.backend import devices
+from gpunet import networks
+from gpunet.backend.cupy import devices
 from gpunet.data import Dataset
 from gpunet.engines import self_check
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.fused import FusedEngine
-from gpunet.fitting import Exam, Lesson, Progress
+from gpunet.training import loop, recipes
+from gpunet.training.fit import Progress, TrainingData, ValidationSet
 
 MNIST_SAMPLES = 60_000
 RUNS = 128
@@ -77,22 +78,31 @@ def to_99_percent(data: Dataset) -> None:
 def paper(data: Dataset, count: int, target: int) -> None:
     """`count` runs of the paper's recipe side by side. Less data than MNIST's is repeated."""
     rows, model = np.arange(MNIST_SAMPLES) % len(data.train), lenet5()
-    lesson = Lesson(model.record, data.train.inputs[rows], data.train.labels[rows])
-    recipe, feed = recipes.resolve("paper", lesson.problem, {}), lesson.intake.feed
+    training_data = TrainingData(model.state, data.train.inputs[rows], data.train.labels[rows])
+    recipe, transform = (
+        recipes.resolve("paper", training_data.problem, {}),
+        training_data.inputs.transform,
+    )
     runs: Any = [
-        lesson.start(recipe, seed, model.network.initial(np.random.default_rng(seed)))
+        training_data.start(recipe, seed, model.network.initial(np.random.default_rng(seed)))
         for seed in range(count)
     ]
-    next(training.train(model.engines, feed, lesson.inputs[:8], lesson.targets[:8], runs[:1]))
+    next(
+        loop.train(
+            model.engines, transform, training_data.stored[:8], training_data.targets[:8], runs[:1]
+        )
+    )
     start = perf_counter()
-    for latest in training.train(model.engines, feed, lesson.inputs, lesson.targets, runs):
+    for latest in loop.train(
+        model.engines, transform, training_data.stored, training_data.targets, runs
+    ):
         runs = latest
     seconds = perf_counter() - start
     if diverged := sum(run.diverged for run in runs):
         sys.exit(f"{diverged} of {count} runs diverged.")
     print(f"{count} x {recipe.epochs} passes: {seconds:.1f} s (target: under {target} s)")
-    exam = Exam(lesson.record, data.test.inputs, data.test.labels, None)
-    errors = [exam.error(lesson.so_far(run, ()), model.engines) for run in runs]
+    validation_set = ValidationSet(training_data.state, data.test.inputs, data.test.labels, None)
+    errors = [validation_set.error(training_data.so_far(run, ()), model.engines) for run in runs]
     print(
         f"Test error from {min(len(data.train), MNIST_SAMPLES):,} different samples: "
         f"{statistics.mean(errors):.2%} in the mean, {min(errors):.2%} to {max(errors):.2%}"

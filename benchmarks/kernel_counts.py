@@ -16,15 +16,16 @@ import emulator
 from emulator import nvrtc, ptx
 
 from gpunet import networks
-from gpunet.backend.gpu import GpuBackend
-from gpunet.engines.base import Feed, Job, Steps
+from gpunet.backend.cupy.gpu import GpuBackend
+from gpunet.core.scaling import InputTransform
+from gpunet.engines.base import Job, Steps
 from gpunet.engines.fused import FusedEngine, source
 from gpunet.engines.fused.layout import Family
 from gpunet.layers import Conv, Local
 from gpunet.losses import CrossEntropy, Map
 from gpunet.optimizers import Adam, LevenbergMarquardt
 
-FEED = Feed(networks.MNIST_SHAPE, 1.275 / 255, -0.1)
+TRANSFORM = InputTransform(networks.MNIST_SHAPE, 1.275 / 255, -0.1)
 BATCH = 64
 SCHEDULERS, REGISTERS, MAX_WARPS, SHARED_BYTES = 4, 65_536, 64, 228 * 1024
 L2_BYTES_PER_CYCLE, CYCLES_PER_MICROSECOND = 40, 1_750  # Assumed, for the estimate alone.
@@ -37,12 +38,15 @@ def table(title, header, rows):
 
 
 def resources(layout, loss):
-    intake, target = source.intake(layout, FEED, np.uint8), source.loss(layout, loss, True)
+    inputs, target = (
+        source.input_transform(layout, TRANSFORM, np.uint8),
+        source.loss(layout, loss, True),
+    )
     kernels = {
-        "infer": [intake],
-        "differentiate": [intake, target],
+        "infer": [inputs],
+        "differentiate": [inputs, target],
         "update": [source.optimizer(Adam())],
-        "descend": [intake, target, source.optimizer(LevenbergMarquardt())],
+        "descend": [inputs, target, source.optimizer(LevenbergMarquardt())],
     }
     for name, definitions in kernels.items():
         text, start = source.kernel_source(layout, name, *definitions), time.process_time()
@@ -69,8 +73,8 @@ def trace(engine, job, samples):
 
 
 def phase_names(layout):
-    """At batch 1, where the update of the summed weights shares a phase with the next intake."""
-    names = ["update, intake", *(f"{place.stage.name} forward" for place in layout.places), "loss"]
+    """At batch 1, where the summed weights' update shares a phase with the next sample's input."""
+    names = ["update, input", *(f"{place.stage.name} forward" for place in layout.places), "loss"]
     for place in reversed(layout.places):
         layer, parts = place.stage.layer, ["backward"]
         if place.input.at and isinstance(layer, Local):
@@ -105,13 +109,13 @@ def main(name="lenet5"):
 
     names = phase_names(engine.layout)
     header = ["instructions", "idle lanes", "wavefronts", "of them conflicts", "global bytes"]
-    ((phases,),) = trace(engine, Job(FEED, loss, LevenbergMarquardt(), 1), 2)
+    ((phases,),) = trace(engine, Job(TRANSFORM, loss, LevenbergMarquardt(), 1), 2)
     step = phases[len(names) : 2 * len(names)]
     rows = [(name, *counts([phase])) for name, phase in zip(names, step, strict=True)]
     rows.append((f"{len(step)} barriers", *counts(step)))
     table("One step at batch 1, Levenberg-Marquardt", ["phase", *header], rows)
 
-    launches = trace(engine, Job(FEED, loss, Adam(), BATCH), BATCH)
+    launches = trace(engine, Job(TRANSFORM, loss, Adam(), BATCH), BATCH)
     rows = [
         (f"`{kernel}`", len(blocks), *counts([phase for block in blocks for phase in block]))
         for kernel, blocks in zip(("differentiate", "update"), launches, strict=True)

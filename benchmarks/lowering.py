@@ -10,8 +10,8 @@ from cases import ADAM, RATE
 from gpunet import Network
 from gpunet.backend.base import Array
 from gpunet.backend.geometry import Geometry
+from gpunet.core.network import Stage
 from gpunet.layers import Conv, Local
-from gpunet.network import Stage
 
 
 def kind(stage: Stage) -> str:

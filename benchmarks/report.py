@@ -124,10 +124,10 @@ def _machine(machine: Row) -> str:
     rows = [
         [
             name,
-            facts.get("version") or f"not run: {facts['failure']}",
-            f"{facts['matmul_flops'] / 1e9:,.0f}" if "matmul_flops" in facts else "-",
+            metadata.get("version") or f"not run: {metadata['failure']}",
+            f"{metadata['matmul_flops'] / 1e9:,.0f}" if "matmul_flops" in metadata else "-",
         ]
-        for name, facts in machine["libraries"].items()
+        for name, metadata in machine["libraries"].items()
     ]
     table = _table(["library", "version", "float32 matrix product, GFLOP/s"], rows)
     return f"{machine['device']}, {machine['cores']} cores, Python {machine['python']}\n\n{table}"

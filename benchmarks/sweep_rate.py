@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 
 import gpunet
-from gpunet.backend.cpu import CpuBackend
+from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.sweeps.sweep import sweep
 
 

@@ -20,7 +20,7 @@ import with_gpunet
 from cases import Case
 from contestant import TF32_TOLERANCES, TOLERANCES, Contestant, Trial
 
-from gpunet import cache
+from gpunet.backend import cache
 
 Row = dict[str, Any]
 

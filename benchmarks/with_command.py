@@ -14,8 +14,8 @@ from cases import RATE, Case
 from contestant import TRIAL_STEPS, Contestant, Trial
 
 import gpunet
-from gpunet import inference
 from gpunet.backend.base import Array
+from gpunet.inference import prediction
 
 PROGRAM = shutil.which("gpunet", path=sysconfig.get_path("scripts")) or "gpunet"
 
@@ -24,7 +24,7 @@ class Command(Contestant):
     def __init__(self, case: Case) -> None:
         self.case, self._folder = case, tempfile.TemporaryDirectory()
         self.folder = Path(self._folder.name)
-        model = gpunet.Model(case.model("cpu").record, device="cpu", classes=range(10))
+        model = gpunet.Model(case.model("cpu").state, device="cpu", classes=range(10))
         model.save(self.folder / "start.safetensors")
 
     def call(self, *words: object) -> tuple[dict[str, Any], float]:
@@ -89,7 +89,7 @@ class Inference(Command):
 
     def errors(self, own: Trial, reference: Trial) -> dict[str, float]:
         """The share of the samples that it counts in another cell than the outputs imply."""
-        answers = inference.winners(self.case.model("cpu").record, reference.values)
+        answers = prediction.winners(self.case.model("cpu").state, reference.values)
         wanted = np.zeros_like(own.values)
         np.add.at(wanted, (self.labels, answers), 1)
         return {"outputs": float(abs(own.values - wanted).sum() / 2 / len(self.labels))}

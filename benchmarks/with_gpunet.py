@@ -14,8 +14,8 @@ from contestant import TRIAL_STEPS, Contestant, Trial
 from threadpoolctl import threadpool_info
 
 from gpunet.backend.base import Array, to_host
+from gpunet.core.state import Epoch
 from gpunet.engines import array as array_engine
-from gpunet.record import Epoch
 
 FEWEST_SAMPLES = 256
 """A shorter `fit` would time its set-up, not its steps."""

@@ -12,9 +12,9 @@ from contestant import TRIAL_STEPS, Contestant, Trial
 from lowering import adam, kind, lower
 
 from gpunet.backend.base import Array
+from gpunet.core.network import Stage
 from gpunet.layers.activations import ScaledTanh
 from gpunet.losses import Map
-from gpunet.network import Stage
 
 Arrays = Mapping[str, Array]
 

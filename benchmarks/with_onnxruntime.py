@@ -10,7 +10,7 @@ import onnxruntime
 from cases import Case
 from contestant import Contestant, Trial
 
-from gpunet.onnx_export import export_onnx
+from gpunet.io.onnx_export import export_onnx
 
 _options = onnxruntime.SessionOptions()
 _providers: list[object] = []

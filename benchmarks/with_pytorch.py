@@ -13,10 +13,10 @@ from lowering import adam, has_convolutions, kind, lower
 from torch import Tensor
 
 from gpunet.backend.base import Array
+from gpunet.core.network import Stage
 from gpunet.layers.activations import ScaledTanh
 from gpunet.layers.pooling import Pooling
 from gpunet.losses import Map
-from gpunet.network import Stage
 
 Tensors = dict[str, Tensor]
 Step = Callable[..., Tensor]

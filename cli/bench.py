@@ -14,7 +14,8 @@ from .output import note, print_json, print_table, say
 @options.as_json
 def command(network: str, batch_size: int, as_json: bool) -> None:
     """Time training and inference on every device and engine."""
-    from gpunet import bench, networks
+    from gpunet import networks
+    from gpunet.tools import bench
 
     built = networks.named(network)
     note(f"Timing {network} at a batch size of {batch_size}")

@@ -21,7 +21,8 @@ network = click.option(
 @options.as_json
 def command(network: str, batch_size: int, as_json: bool) -> None:
     """Diagnose the GPU and compare it with NumPy. Exits with 1 unless it works."""
-    from gpunet import bench, networks
+    from gpunet import networks
+    from gpunet.tools import bench
 
     result = bench.check(networks.named(network), batch_size)
     if as_json:

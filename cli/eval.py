@@ -38,9 +38,9 @@ def command(
     from gpunet import sources
 
     model, predictor = options.open_models([model_file, *others], layers, device, engine)
-    data = sources.source_for(model.record, data)
+    data = sources.source_for(model.state, data)
     note(f"Data: {data}")
-    test = sources.for_testing(data, model.record, label=label, report=note)
+    test = sources.for_testing(data, model.state, label=label, report=note)
     result = predictor.evaluate(
         test.inputs, test.labels, input_range=input_range, reject_below=reject_below
     )

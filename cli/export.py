@@ -14,8 +14,8 @@ from .output import say
 @options.layers
 def command(model_file: Path, out: Path | None, layers: Path | None) -> None:
     """Write a model as an ONNX file. By default it gets a new name in this folder."""
-    from gpunet.destination import output_file
-    from gpunet.onnx_export import export_onnx
+    from gpunet.io.destination import output_file
+    from gpunet.io.onnx_export import export_onnx
 
     model = options.open_model(model_file, layers)
     out = output_file(out, f"{model_file.stem}.onnx", [model_file])

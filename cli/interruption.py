@@ -12,7 +12,7 @@ from gpunet.errors import WriteError
 from .output import note
 
 if TYPE_CHECKING:
-    from gpunet.destination import Destination
+    from gpunet.io.destination import Destination
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

@@ -48,7 +48,7 @@ def command(
 ) -> None:
     """Draw a model and its answers. Without a list of plots, draw all that suit it."""
     from gpunet import plots, sources
-    from gpunet.destination import output_file
+    from gpunet.io.destination import output_file
 
     kinds = kinds or (("layers",) if picture else ())
     if out and out.suffix and not out.is_dir() and len(kinds) != 1:
@@ -57,8 +57,8 @@ def command(
 
     @cache
     def test() -> tuple[Any, Any]:
-        source = sources.source_for(model.record, data)
-        samples = sources.for_testing(source, model.record, label=label, report=note)
+        source = sources.source_for(model.state, data)
+        samples = sources.for_testing(source, model.state, label=label, report=note)
         note(f"Data: {source}, {len(samples):,} samples")
         return samples.inputs, samples.labels
 
@@ -66,7 +66,7 @@ def command(
         if picture:
             from gpunet import pictures
 
-            return plots.layers(model, pictures.prepare(picture, model.record))
+            return plots.layers(model, pictures.prepare(picture, model.state))
         if index >= len(inputs := test()[0]):
             raise SettingError(f"--index is {index}, but the data ends at {len(inputs) - 1}.")
         return plots.layers(model, inputs[index], input_range=input_range)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .output import error_text, note
 
 if TYPE_CHECKING:
-    from gpunet.fitting import Progress
+    from gpunet.training.fit import Progress
 
 
 @contextmanager

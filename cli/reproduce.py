@@ -22,7 +22,7 @@ from .sweep import keeping_finished_runs, several, span
 @options.as_json
 def command(seeds: list[range] | None, out: Path, as_json: bool, **arguments: Any) -> None:
     """Rerun the 1998 paper's table, and print our errors beside its own."""
-    from gpunet.paper import reproduce
+    from gpunet.tools.reproduce import reproduce
 
     if seeds:
         arguments["seeds"] = (seed for each in seeds for seed in each)

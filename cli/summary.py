@@ -14,7 +14,8 @@ from .output import print_json, print_table
 @options.as_json
 def command(name: str, layers: Path | None, as_json: bool) -> None:
     """Print the layers of a network, sized for MNIST, or of a saved model."""
-    from gpunet import model_file, networks
+    from gpunet import networks
+    from gpunet.io import model_file
 
     path = Path(name)
     if path.suffix != ".py" and (path.is_file() or path.suffix):

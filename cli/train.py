@@ -62,8 +62,9 @@ def command(
 ) -> None:
     """Train a network, test it and save the model."""
     interruption = click.get_current_context().with_resource(Interruption())
-    from gpunet import model_file, sources
-    from gpunet.destination import claim
+    from gpunet import sources
+    from gpunet.io import model_file
+    from gpunet.io.destination import claim
     from gpunet.model import Model
 
     if start and network:
@@ -71,8 +72,8 @@ def command(
     for source in map(str, filter(None, (data, test_data, network, layers))):
         if out and out.is_file() and Path(source).is_file() and out.samefile(source):
             raise click.UsageError(f"--out would replace {source}. Give the model another name.")
-    record = model_file.read(start, options.custom_layers(layers)) if start else None
-    data = sources.source_for(record, data)
+    state = model_file.read(start, options.custom_layers(layers)) if start else None
+    data = sources.source_for(state, data)
     material = sources.for_training(
         data,
         test=test_data,
@@ -80,7 +81,7 @@ def command(
         task=task,
         seed=seed,
         preparation=prepare,
-        like=record,
+        like=state,
         report=note,
     )
     train, test = material.dataset.train, material.dataset.test
@@ -88,10 +89,10 @@ def command(
     for line in material.dataset.notes:
         note(line)
     name = f"{start.stem}-tuned" if start else network or material.suited_network
-    record = record or material.untrained(name, seed)
+    state = state or material.untrained(name, seed)
     chosen = "" if start or network else ", chosen to suit the data"
-    note(f"Network: {start or name}, {record.network.parameters:,} parameters{chosen}")
-    model = Model(record, device=device, engine=engine, seed=seed)
+    note(f"Network: {start or name}, {state.network.parameters:,} parameters{chosen}")
+    model = Model(state, device=device, engine=engine, seed=seed)
     note(f"Device: {model.engines.note}")
 
     classes = model.classes is not None

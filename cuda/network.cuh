@@ -19,7 +19,7 @@ template <int OUTPUTS, bool CLASSES> struct Target {
 template <class Output_, class... Layers> struct Network {
     using Output = Output_;
 
-    // The barrier that follows the first sample's intake completes this.
+    // The barrier that follows the first sample's input completes this.
     static __device__ __forceinline__ void prepare(const Block& block) {
         copy<PRELOADED>(block.shared + WEIGHTS_AT, block.state);
         for_each<SUMMED>([&](int index) { block.gradient(index) = 0.0f; });

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
         pictures,
         plots,
     )
-    from gpunet.distortion import Distortion
+    from gpunet.core.network import Network
     from gpunet.ensemble import Ensemble
-    from gpunet.gradient_check import check_gradients
+    from gpunet.io.onnx_export import export_onnx
     from gpunet.model import Model, load
-    from gpunet.network import Network
-    from gpunet.onnx_export import export_onnx
-    from gpunet.recipes import Recipe
     from gpunet.sweeps.sweep import sweep
+    from gpunet.tools.gradient_check import check_gradients
+    from gpunet.training.augmentation import Distortion
+    from gpunet.training.recipes import Recipe
 
 __all__ = [
     "Distortion",
@@ -48,13 +48,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Distortion": "distortion",
+    "Distortion": "training.augmentation",
     "Ensemble": "ensemble",
     "Model": "model",
-    "Network": "network",
-    "Recipe": "recipes",
-    "check_gradients": "gradient_check",
-    "export_onnx": "onnx_export",
+    "Network": "core.network",
+    "Recipe": "training.recipes",
+    "check_gradients": "tools.gradient_check",
+    "export_onnx": "io.onnx_export",
     "load": "model",
     "sweep": "sweeps.sweep",
 }

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from gpunet.backend.base import Array, to_host
+from gpunet.core.scaling import Range
 from gpunet.errors import SettingError
+from gpunet.inference.predictor import Predictor, beside
 from gpunet.model import Model
-from gpunet.pictures.preparation import style_of
-from gpunet.predictor import Predictor, beside
-from gpunet.scaling import Range
+from gpunet.preprocessing.preparation import style_of
 
 
 class Ensemble(Predictor):
@@ -53,12 +53,12 @@ class Ensemble(Predictor):
 
 def _terms(model: Model) -> dict[str, Any]:
     """What the models of an ensemble must agree on."""
-    record = model.record
-    style = style_of(record.preparation)  # its size and pen vary with the samples held out
+    state = model.state
+    style = style_of(state.preparation)  # its size and pen vary with the samples held out
     return {
         "classes": model.classes,
         "outputs": model.network.outputs,
-        "sample shape": record.scaling and record.scaling.shape,
+        "sample shape": state.scaling and state.scaling.shape,
         "picture preparation": style and style.dark,
-        "columns": record.columns,
+        "columns": state.columns,
     }

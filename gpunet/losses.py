@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gpunet.backend.base import Array, Plan
-from gpunet.settings import LARGE, bound
+from gpunet.layers.settings import LARGE, bound
 
 SMALLEST_EXPONENT = -40.0
 """Keeps the softmax's tail, and all gradients made from it, clear of slow denormal numbers."""

@@ -10,21 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from gpunet import inference, model_file, targets, wide
 from gpunet.backend.base import Array, to_host
+from gpunet.core import targets
+from gpunet.core.loss_choice import named_loss, usual_loss
+from gpunet.core.network import Network
+from gpunet.core.scaling import KINDS, Range, Scaling
+from gpunet.core.state import Epoch, ModelState
+from gpunet.core.targets import Classes, RegressionTargets, labels_for
 from gpunet.engines.choice import Engines
 from gpunet.errors import NetworkError, SettingError
-from gpunet.fitting import Course, Lesson, Progress
-from gpunet.inference import Intake
+from gpunet.inference import prediction, scanning
+from gpunet.inference.prediction import Inputs
+from gpunet.inference.predictor import Predictor, beside
+from gpunet.io import model_file
 from gpunet.layers import Custom
+from gpunet.layers.settings import look_up, number
 from gpunet.losses import Loss
-from gpunet.network import Network
-from gpunet.predictor import Predictor, beside
-from gpunet.recipes import Recipe, asks_squared_error, look_up, named_loss, usual_loss
-from gpunet.record import Epoch, Record
-from gpunet.scaling import KINDS, Range, Scaling
-from gpunet.settings import number
-from gpunet.targets import Classes, Quantities, labels_for
+from gpunet.training.fit import Progress, TrainingData, TrainingRun
+from gpunet.training.recipes import Recipe, asks_squared_error
 
 
 class Model(Predictor):
@@ -37,7 +40,7 @@ class Model(Predictor):
 
     def __init__(
         self,
-        network: Network | Record,
+        network: Network | ModelState,
         *,
         device: str = "auto",
         engine: str = "auto",
@@ -48,15 +51,15 @@ class Model(Predictor):
         self.seed = number("The seed", seed, 0, 2**128, whole=True)
         look_up(dict.fromkeys(KINDS), scaling, "scaling")
         if isinstance(network, Network):
-            record = Record.drawn(network, self.seed)
-        elif isinstance(network, Record):
-            record = network
+            state = ModelState.drawn(network, self.seed)
+        elif isinstance(network, ModelState):
+            state = network
         else:
             raise NetworkError(f"A model needs a gpunet.Network, not {type(network).__name__}.")
-        self.record = replace(
-            record,
-            targets=record.targets if classes is None else Classes.of(classes, record.network),
-            scaling_kind=record.scaling_kind if scaling == "auto" else scaling,
+        self.state = replace(
+            state,
+            targets=state.targets if classes is None else Classes.of(classes, state.network),
+            scaling_kind=state.scaling_kind if scaling == "auto" else scaling,
         )
         self.engines, self._place = Engines(self.network, device, engine), (device, engine)
         self._lock = RLock()  # the engines' buffers serve one call at a time
@@ -64,14 +67,19 @@ class Model(Predictor):
     def __repr__(self) -> str:
         return f"<Model: {self.network.parameters:,} parameters on {self.device}>"
 
-    def __reduce__(self) -> tuple[Callable[[Record], "Model"], tuple[Record]]:
+    def __reduce__(self) -> tuple[Callable[[ModelState], "Model"], tuple[ModelState]]:
         """A copy, or a pickle once it is opened, asks anew for the same device and engine."""
         device, engine = self._place
-        return partial(Model, device=device, engine=engine, seed=self.seed), (self.record,)
+        return partial(Model, device=device, engine=engine, seed=self.seed), (self.state,)
+
+    @property
+    def record(self) -> ModelState:
+        """`state`, under the name that the first release's manual gave it."""
+        return self.state
 
     @property
     def network(self) -> Network:
-        return self.record.network
+        return self.state.network
 
     @property
     def device(self) -> str:
@@ -79,22 +87,22 @@ class Model(Predictor):
 
     @property
     def classes(self) -> tuple[Any, ...] | None:
-        goal = inference.targets_of(self.record)
+        goal = prediction.targets_of(self.state)
         return goal.names if isinstance(goal, Classes) else None
 
     @property
     def history(self) -> list[Epoch]:
         """Every epoch that the model has been trained for."""
-        return [epoch.copy() for epoch in self.record.history]
+        return [epoch.copy() for epoch in self.state.history]
 
     @property
     def parameters(self) -> dict[str, Array]:
         """Copies on the host, in PyTorch's axis order."""
-        return self.network.views(self.record.vector.copy())
+        return self.network.views(self.state.vector.copy())
 
     def set_parameters(self, parameters: Mapping[str, Any]) -> None:
         """The strict inverse of `parameters`: every name, no other, and each in its shape."""
-        self.record = replace(self.record, vector=self.network.pack(parameters))
+        self.state = replace(self.state, vector=self.network.pack(parameters))
 
     def fit(
         self,
@@ -119,43 +127,43 @@ class Model(Predictor):
             raise SettingError("resume=True needs checkpoint=, the file to resume from.")
         squared_error = asks_squared_error(settings.get("loss"), recipe)
         with self._lock:
-            lesson = Lesson(self.record, samples, labels, input_range, squared_error)
-            course = Course(lesson, recipe, settings, self.seed, held_out)
+            training_data = TrainingData(self.state, samples, labels, input_range, squared_error)
+            training_run = TrainingRun(training_data, recipe, settings, self.seed, held_out)
             if checkpoint:
-                course.keep_in(Path(checkpoint), resume)
-            self.record = course.complete(self.engines, progress)
-            return self.history[len(lesson.record.history) :]
+                training_run.keep_in(Path(checkpoint), resume)
+            self.state = training_run.complete(self.engines, progress)
+            return self.history[len(training_data.state.history) :]
 
     def predict(self, samples: Any, *, input_range: Range | None = None) -> Array:
-        goal = inference.targets_of(self.record)
-        if isinstance(goal, Quantities):
+        goal = prediction.targets_of(self.state)
+        if isinstance(goal, RegressionTargets):
             return self._map(samples, input_range, goal.decode)
         names = np.array(goal.names)
-        return self._map(samples, input_range, lambda y: names[inference.winners(self.record, y)])
+        return self._map(samples, input_range, lambda y: names[prediction.winners(self.state, y)])
 
     def probabilities(self, samples: Any, *, input_range: Range | None = None) -> Array:
         """(samples, classes). The largest wins, for every classifier."""
         self._need_classes()
-        return self._map(samples, input_range, partial(inference.probabilities, self.record))
+        return self._map(samples, input_range, partial(prediction.probabilities, self.state))
 
     def outputs(self, samples: Any, *, input_range: Range | None = None) -> Array:
         """The last layer's values; for LeNet-5, the squared distances to the centres."""
         return self._map(samples, input_range, lambda y: y.reshape(-1, *self.network.output_shape))
 
     def judge(self, samples: Any, input_range: Range | None) -> Iterator[tuple[Array, Array]]:
-        record, intake = self.record, self._intake(samples, input_range)
+        state, inputs = self.state, self._inputs(samples, input_range)
         with self._lock:
-            for _, stored, y in inference.outputs(record, self.engines, intake):
-                screen = record.screen
-                likeness = screen.likeness(intake.scaling, stored)[:, None] if screen else 1.0
-                yield inference.judgement(record, y, likeness)
+            for _, stored, y in prediction.outputs(state, self.engines, inputs):
+                detector = state.detector
+                likeness = detector.likeness(inputs.scaling, stored)[:, None] if detector else 1.0
+                yield prediction.judgement(state, y, likeness)
 
     def activations(self, samples: Any, *, input_range: Range | None = None) -> dict[str, Array]:
         """{layer: (samples, *its shape)}, after each layer's activation function."""
-        intake, engine = self._intake(samples, input_range), self.engines.array
+        inputs, engine = self._inputs(samples, input_range), self.engines.array
         with self._lock, engine.backend.active():
-            engine.load(self.record.vector)
-            values = map(to_host, engine.activations(intake.feed, intake.stored()))
+            engine.load(self.state.vector)
+            values = map(to_host, engine.activations(inputs.transform, inputs.stored()))
             stages = self.network.stages
             return {stage.name: beside(samples, y) for stage, y in zip(stages, values, strict=True)}
 
@@ -168,19 +176,21 @@ class Model(Predictor):
         input_range: Range | None = None,
     ) -> tuple[float, dict[str, Array]]:
         """The mean loss, and its gradient by each trainable parameter."""
-        record, intake = self.record, self._intake(samples, input_range)
-        labels = labels_for(labels, len(intake))
-        goal = record.targets or targets.infer(
+        state, inputs = self.state, self._inputs(samples, input_range)
+        labels = labels_for(labels, len(inputs))
+        goal = state.targets or targets.infer(
             labels, self.network, asks_squared_error(loss), rescale=False
         )
         classes = isinstance(goal, Classes)
         loss = named_loss(
-            loss or record.loss or usual_loss(self.network, classes), self.network, classes
+            loss or state.loss or usual_loss(self.network, classes), self.network, classes
         )
-        engine = self.engines.pick(len(intake))
+        engine = self.engines.pick(len(inputs))
         with self._lock, engine.backend.active():
-            engine.load(record.vector)
-            mean, vector = engine.gradients(intake.feed, loss, intake.stored(), goal.encode(labels))
+            engine.load(state.vector)
+            mean, vector = engine.gradients(
+                inputs.transform, loss, inputs.stored(), goal.encode(labels)
+            )
         return mean, self.network.views(beside(samples, vector))
 
     def scan(self, pictures: Any, *, input_range: Range | None = None) -> Array:
@@ -189,26 +199,26 @@ class Model(Predictor):
         LeNet-5 gives one window per 4 pixels.
         """
         return beside(
-            pictures, wide.scan(self.record, self.engines.array.backend, pictures, input_range)
+            pictures, scanning.scan(self.state, self.engines.array.backend, pictures, input_range)
         )
 
     def scaling_for(self, samples: Any) -> Scaling:
         """The scaling that these samples get: the trained model's own, or one that suits them."""
-        return self._intake(samples, None).scaling
+        return self._inputs(samples, None).scaling
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, whole or not at all."""
-        model_file.write(Path(path), self.record)
+        model_file.write(Path(path), self.state)
 
-    def _intake(self, samples: Any, input_range: Range | None) -> Intake:
-        return Intake.of(self.record, samples, input_range)
+    def _inputs(self, samples: Any, input_range: Range | None) -> Inputs:
+        return Inputs.of(self.state, samples, input_range)
 
     def _map(
         self, samples: Any, input_range: Range | None, read: Callable[[Array], Array]
     ) -> Array:
-        intake = self._intake(samples, input_range)
+        inputs = self._inputs(samples, input_range)
         with self._lock:
-            return beside(samples, inference.answers(self.record, self.engines, intake, read))
+            return beside(samples, prediction.answers(self.state, self.engines, inputs, read))
 
 
 def load(

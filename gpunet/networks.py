@@ -12,9 +12,9 @@ from typing import Any
 
 from gpunet.backend.geometry import Shape, framed
 from gpunet.codes import PRINTABLE
+from gpunet.core.network import Network
 from gpunet.errors import GpunetError, NetworkError
 from gpunet.layers import Conv, Custom, Dense, Local, MaxPool, Rbf, Subsample
-from gpunet.network import Network
 
 C3_TABLE = (
     *((0, 1, 2), (1, 2, 3), (2, 3, 4), (3, 4, 5), (0, 4, 5), (0, 1, 5)),

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gpunet.backend.base import Array, Plan, on_gpu, samples_first, samples_last
-from gpunet.backend.cpu import CpuBackend
 from gpunet.backend.geometry import Geometry, Shape
+from gpunet.backend.numpy.cpu import CpuBackend
+from gpunet.core.network import Network
+from gpunet.core.samples import numeric
 from gpunet.errors import DataError
 from gpunet.layers import Conv
-from gpunet.network import Network
-from gpunet.samples import numeric
 
 Setting = int | tuple[int, ...]
 
@@ -73,7 +73,7 @@ def _expect(what: str, array: Array, shape: Shape) -> None:
 def _run(record: Callable[..., Array], *arrays: Array) -> Array:
     """Plan an operation on the first array's device, and run it once."""
     if on_gpu(arrays[0]):
-        from gpunet.backend.gpu import GpuBackend
+        from gpunet.backend.cupy.gpu import GpuBackend
 
         plan: Plan = GpuBackend(arrays[0].device.id).plan()
     else:

@@ -12,7 +12,7 @@ from typing import ClassVar
 import numpy as np
 
 from gpunet.backend.base import Array, Plan
-from gpunet.settings import LARGE, bound
+from gpunet.layers.settings import LARGE, bound
 
 _BELOW_ONE = 0.999999
 

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 from gpunet import data, networks
 from gpunet.backend.base import Array
 from gpunet.backend.geometry import Shape
+from gpunet.core.network import Network
+from gpunet.core.scaling import Pixels, Scaling, infer
+from gpunet.core.state import ModelState
+from gpunet.core.targets import Classes, RegressionTargets
 from gpunet.data import idx
 from gpunet.data.reading import Prepare, Report
 from gpunet.errors import DataError, SettingError
-from gpunet.inference import targets_of
-from gpunet.network import Network
-from gpunet.pictures.preparation import check, decide, in_units, overridden, style_of
-from gpunet.record import Record
-from gpunet.scaling import Pixels, Scaling, infer
-from gpunet.targets import Classes, Quantities
+from gpunet.inference.prediction import targets_of
+from gpunet.preprocessing.preparation import check, decide, in_units, overridden, style_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -30,7 +30,7 @@ class Material:
 
     dataset: data.Dataset
     preparation: str | None = None
-    """See `Record.preparation`. With None, training decides."""
+    """See `ModelState.preparation`. With None, training decides."""
     from_files: bool = False
     """The samples were picture files, so they span 0..255 however dark they are."""
     from_arrays: bool = False
@@ -45,14 +45,14 @@ class Material:
     def suited_network(self) -> str:
         return networks.suited(self.sample_shape, self.dataset.classes is None)
 
-    def untrained(self, network: str | Network, seed: int) -> Record:
+    def untrained(self, network: str | Network, seed: int) -> ModelState:
         """A new model whose input and outputs fit the data."""
         classes = self.dataset.classes
         if isinstance(network, str):
             network = networks.named(network, self.sample_shape, classes or 1)
         kind = "pictures" if len(self.sample_shape) == 3 else "features"
         return replace(
-            Record.drawn(network, seed),
+            ModelState.drawn(network, seed),
             scaling_kind="auto" if self.from_arrays else kind,
             scaling=Pixels(self.sample_shape) if self.from_files else None,
             targets=Classes.of(classes, network) if classes else None,
@@ -69,7 +69,7 @@ def for_training(
     task: str | None = None,
     seed: int = 0,
     preparation: str = "auto",
-    like: Record | None = None,
+    like: ModelState | None = None,
     report: Report | None = None,
 ) -> Material:
     """Load a data set. With `like`, a trained model, load it the way that model's data was.
@@ -100,34 +100,34 @@ def for_training(
 
 
 def for_testing(
-    source: str, record: Record, *, label: str | None = None, report: Report | None = None
+    source: str, state: ModelState, *, label: str | None = None, report: Report | None = None
 ) -> data.Samples:
     """The test half of a source, or all of it, loaded the way the model's training data was."""
     samples = data.load_test(
         source,
         label=label,
-        task=_task(record),
-        shape=_picture_shape(record),
-        prepare=_preparer(record.preparation),
-        columns=record.columns,
+        task=_task(state),
+        shape=_picture_shape(state),
+        prepare=_preparer(state.preparation),
+        columns=state.columns,
         report=report,
     )
-    return _in_units(samples, source, record.scaling)
+    return _in_units(samples, source, state.scaling)
 
 
-def source_for(record: Record | None, source: str | None) -> str:
+def source_for(state: ModelState | None, source: str | None) -> str:
     """The data that was named, or else the shipped sample, unless the model is of other things."""
-    if source is not None or record is None:
+    if source is not None or state is None:
         return "sample" if source is None else source
-    goal = targets_of(record)
+    goal = targets_of(state)
     names = set(map(str, goal.names)) if isinstance(goal, Classes) else set()
-    if record.preparation == "plain" or not names >= set(string.digits):
+    if state.preparation == "plain" or not names >= set(string.digits):
         raise DataError("The model is not one of handwritten digits. Name its data with --data.")
     return "sample"
 
 
 def _settled(
-    source: str, wanted: str, like: Record | None
+    source: str, wanted: str, like: ModelState | None
 ) -> tuple[Shape | None, str | None, Scaling | None]:
     """The pictures' shape, preparation and units, as far as they are known before loading."""
     if like and like.preparation:
@@ -139,7 +139,7 @@ def _settled(
         return _picture_shape(like), like.preparation, like.scaling
     if not _is_folder(source):
         return None, None, None
-    from gpunet.pictures.survey import survey
+    from gpunet.data.survey import survey
 
     return *survey(Path(source).expanduser(), wanted), None
 
@@ -153,7 +153,7 @@ def _survey(inputs: Array, wanted: str) -> tuple[Scaling | None, str]:
     return units, decide(pictures, units, wanted)
 
 
-def _note(chosen: str, wanted: str, like: Record | None) -> str:
+def _note(chosen: str, wanted: str, like: ModelState | None) -> str:
     origin = "as in the model" if like else "as asked" if wanted != "auto" else None
     other = "strokes" if chosen == "plain" else "plain"
     effect = "only resized" if chosen == "plain" else "cleaned up as pen strokes"
@@ -171,7 +171,7 @@ def _is_folder(source: str) -> bool:
 
 def _preparer(preparation: str | None) -> Prepare:
     def prepare(picture: "Image", shape: tuple[int, int, int]) -> Array:
-        from gpunet.pictures.preparing import look
+        from gpunet.preprocessing.cleanup import look
 
         return look(picture, shape, style_of(preparation)).sample
 
@@ -185,9 +185,9 @@ def _in_units(samples: data.Samples, source: str, units: Scaling | None) -> data
     return data.Samples(in_units(samples.inputs, units), samples.labels)
 
 
-def _task(record: Record) -> str:
-    return "regress" if isinstance(record.targets, Quantities) else "classify"
+def _task(state: ModelState) -> str:
+    return "regress" if isinstance(state.targets, RegressionTargets) else "classify"
 
 
-def _picture_shape(record: Record) -> Shape | None:
-    return record.scaling.shape if record.scaling and len(record.scaling.shape) == 3 else None
+def _picture_shape(state: ModelState) -> Shape | None:
+    return state.scaling.shape if state.scaling and len(state.scaling.shape) == 3 else None

@@ -7,7 +7,7 @@ import emulator
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gpunet.backend import devices
+from gpunet.backend.cupy import devices
 
 settings.register_profile(
     "gpunet",

@@ -25,7 +25,7 @@ def digits():
 def _briefly_trained():
     model, train = gpunet.Model(gpunet.networks.lenet5()), digits().train
     model.fit(train.inputs[:1500], train.labels[:1500], epochs=3, batch_size=16, distort=0)
-    return model.record
+    return model.state
 
 
 def lenet():
@@ -79,10 +79,10 @@ def spawn(*arguments, before="", **keywords):
 
 
 def opened(path):
-    """A model's or a checkpoint's facts and tensors, read without gpunet."""
+    """A model's or a checkpoint's metadata and tensors, read without gpunet."""
     with safetensors.safe_open(path, "numpy") as file:
         return json.loads(file.metadata()["gpunet"]), safetensors.numpy.load_file(path)
 
 
-def rewrite(path, facts, tensors):
-    safetensors.numpy.save_file(tensors, path, {"gpunet": json.dumps(facts)})
+def rewrite(path, metadata, tensors):
+    safetensors.numpy.save_file(tensors, path, {"gpunet": json.dumps(metadata)})

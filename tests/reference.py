@@ -99,7 +99,7 @@ def train(network, parameters, loss, optimizer, batches, rates):
 
 
 def warp(picture, numbers):
-    """A (maps, height, width) picture under a (2, terms) warp, as `gpunet.distortion` defines."""
+    """A (maps, height, width) picture under a (2, terms) warp, as `gpunet.engines.warp` has it."""
     _, height, width = picture.shape
     grid, warped = math.isqrt(numbers.shape[1] - 3), np.zeros(picture.shape)
     for row, column in np.ndindex(height, width):

@@ -13,11 +13,12 @@ from reference import distance
 from strategies import Case, cases, networks
 
 import gpunet
-from gpunet.backend.cpu import CpuBackend
 from gpunet.backend.geometry import volume
+from gpunet.backend.numpy.cpu import CpuBackend
+from gpunet.core.scaling import InputTransform
 from gpunet.engines import descent, forward, passes
 from gpunet.engines.array import ArrayEngine
-from gpunet.engines.base import Feed, Job, Steps
+from gpunet.engines.base import Job, Steps
 from gpunet.engines.head import Head
 from gpunet.layers import Conv, Dense, MaxPool, Rbf
 from gpunet.losses import CrossEntropy, Map, SquaredError
@@ -48,8 +49,8 @@ def engine_for(case, tile=None, threads=2, dtype=np.float64):
     return engine
 
 
-def feed_for(case):
-    return Feed(volume(case.network.input_shape))
+def transform_for(case):
+    return InputTransform(volume(case.network.input_shape))
 
 
 def trained(engine, case, job, order, rates, warps=None, calls=1, rows=None):
@@ -62,8 +63,8 @@ def trained(engine, case, job, order, rates, warps=None, calls=1, rows=None):
     table, total = job.optimizer.coefficients(rates, np.arange(len(rates))), 0.0
     for steps in filter(len, np.array_split(np.arange(len(rates)), calls)):
         part = slice(steps[0] * job.batch_size, (steps[-1] + 1) * job.batch_size)
-        stretch = Steps(order[part], table[steps], None if warps is None else warps[part])
-        total += trainer.run([stretch])[0]
+        chunk = Steps(order[part], table[steps], None if warps is None else warps[part])
+        total += trainer.run([chunk])[0]
     return trainer.state(0), total
 
 
@@ -76,25 +77,25 @@ def expected(function, case):
 @given(data=st.data(), tile=tiles)
 def test_outputs_gradients_and_curvature_match_plain_loops(kind, data, tile):
     case = data.draw(cases(networks((kind,), axes=(1, 2, 2), depth=2) if kind else networks()))
-    engine, feed, network = engine_for(case, tile), feed_for(case), case.network
+    engine, transform, network = engine_for(case, tile), transform_for(case), case.network
 
     wanted = reference.activations(network, case.parameters, case.inputs)
-    got = dict(zip(wanted, engine.activations(feed, case.rows), strict=True))
+    got = dict(zip(wanted, engine.activations(transform, case.rows), strict=True))
     assert distance(got, wanted) < EXACT
 
-    loss, gradient = engine.gradients(feed, case.loss, case.rows, case.targets)
+    loss, gradient = engine.gradients(transform, case.loss, case.rows, case.targets)
     wanted_loss, wanted = expected(reference.gradients, case)
     assert loss == pytest.approx(wanted_loss, EXACT)
     assert distance(network.views(gradient), wanted) < EXACT
 
-    curvature = engine.curvature(feed, case.loss, case.rows, case.targets)
+    curvature = engine.curvature(transform, case.loss, case.rows, case.targets)
     assert distance(network.views(curvature), expected(reference.curvature, case)) < EXACT
 
 
 @settings(max_examples=40)
 @given(cases())
 def test_gradients_match_finite_differences(case):
-    engine, batch = engine_for(case), (feed_for(case), case.loss, case.rows, case.targets)
+    engine, batch = engine_for(case), (transform_for(case), case.loss, case.rows, case.targets)
     gradient = engine.gradients(*batch)[1]
     for name, view in case.network.views(gradient).items():
         direction, ends = np.zeros(case.network.size), []
@@ -124,7 +125,7 @@ def test_a_model_matches_plain_loops_in_float32(case):
 def test_lenet5_matches_plain_loops():
     case = Case(gpunet.networks.lenet5(), Map(0.1), 1, False, 0)
     engine = engine_for(case, dtype=np.float32)
-    loss, gradient = engine.gradients(feed_for(case), case.loss, case.rows, case.targets)
+    loss, gradient = engine.gradients(transform_for(case), case.loss, case.rows, case.targets)
     wanted_loss, wanted = expected(reference.gradients, case)
     assert loss == pytest.approx(wanted_loss, ROUNDED)
     for name, got in case.network.views(gradient).items():
@@ -133,7 +134,7 @@ def test_lenet5_matches_plain_loops():
 
 def test_a_linear_layers_curvature_is_the_hessians_diagonal():
     case = Case(gpunet.networks.linear(3, 2), SquaredError(), 5, True, 0)
-    h = engine_for(case).curvature(feed_for(case), case.loss, case.rows, case.targets)
+    h = engine_for(case).curvature(transform_for(case), case.loss, case.rows, case.targets)
     mean_squares = (np.float64(case.rows) ** 2).mean(0)
     assert h == pytest.approx([*mean_squares, *mean_squares, 1, 1])
 
@@ -197,14 +198,14 @@ def test_layers_shared_out_by_units_match_plain_loops(case, optimizer, batch, ti
 def test_inference_shared_out_by_units_matches_plain_loops(samples, threads, monkeypatch):
     monkeypatch.setattr(forward, "_HEAD_WEIGHTS", 0)
     case = Case(gpunet.networks.mlp(20, (11,), 3), CrossEntropy(), samples, False, 0)
-    engine, feed = engine_for(case, 16, threads), feed_for(case)
+    engine, transform = engine_for(case, 16, threads), transform_for(case)
     with patch.object(forward, "Head", wraps=Head) as head:
         for now in (case, replace(case, seed=1)):
             engine.load(now.vector)
             wanted = reference.activations(now.network, now.parameters, now.inputs)
-            got = dict(zip(wanted, engine.activations(feed, now.rows), strict=True))
+            got = dict(zip(wanted, engine.activations(transform, now.rows), strict=True))
             assert distance(got, wanted) < EXACT
-            assert (engine.outputs(feed, now.rows) == got["OUTPUT"]).all()
+            assert (engine.outputs(transform, now.rows) == got["OUTPUT"]).all()
     assert head.called
 
 
@@ -212,7 +213,7 @@ def assert_steps_match_plain_loops(case, optimizer, batch, tile, threads):
     order = np.random.default_rng(case.seed).permutation(case.samples).astype(np.int32)
     batches = [order[i : i + batch] for i in range(0, case.samples, batch)]
     rates = np.linspace(0.01, 0.002, len(batches))
-    job = Job(feed_for(case), case.loss, optimizer, batch)
+    job = Job(transform_for(case), case.loss, optimizer, batch)
     state, total = trained(engine_for(case, tile, threads), case, job, order, rates, calls=2)
 
     batches = [(case.inputs[rows], case.targets[rows]) for rows in batches]
@@ -228,14 +229,14 @@ def assert_steps_match_plain_loops(case, optimizer, batch, tile, threads):
 def test_results_do_not_depend_on_the_threads_or_the_calls(name, batch, count):
     network = gpunet.networks.named(name)
     case = Case(network, Map(0.1) if name == "lenet5" else CrossEntropy(), count, False, 0)
-    job = Job(feed_for(case), case.loss, Adam(), batch)
+    job = Job(transform_for(case), case.loss, Adam(), batch)
     order, rates = np.arange(count, dtype=np.int32), np.full(-(-count // batch), 0.003)
     results = []
     for threads in (1, 2, 3, 8):
         engine = engine_for(case, None, threads, np.float32)
         with engine.backend.active():
             state, _ = trained(engine, case, job, order, rates, calls=threads)
-            results.append((state.tobytes(), engine.outputs(job.feed, case.rows).tobytes()))
+            results.append((state.tobytes(), engine.outputs(job.transform, case.rows).tobytes()))
     assert len(set(results)) == 1
 
 
@@ -246,7 +247,7 @@ def test_warped_results_do_not_depend_on_the_threads_or_the_calls(name):
     random = np.random.default_rng(0)
     rows = random.integers(0, 256, (90, 784), np.uint8)
     warps = random.normal(0, 0.1, (90, 2, 19)).astype(np.float32)
-    job = Job(Feed((1, 28, 28), 0.005, -0.1), case.loss, Adam(), 7, 19)
+    job = Job(InputTransform((1, 28, 28), 0.005, -0.1), case.loss, Adam(), 7, 19)
     steps = np.arange(90, dtype=np.int32), np.full(13, 0.003), warps
     results = set()
     for threads in (1, 2, 3):
@@ -266,7 +267,9 @@ def test_warped_results_do_not_depend_on_the_threads_or_the_calls(name):
 )
 def test_sizes_that_take_another_way_match_plain_loops(shape, layers):
     case = Case(gpunet.Network(shape, layers), CrossEntropy(), 4, False, 0)
-    _, gradient = engine_for(case).gradients(feed_for(case), case.loss, case.rows, case.targets)
+    _, gradient = engine_for(case).gradients(
+        transform_for(case), case.loss, case.rows, case.targets
+    )
     assert distance(case.network.views(gradient), expected(reference.gradients, case)[1]) < EXACT
 
 
@@ -277,15 +280,15 @@ def test_outputs_follow_each_change_of_the_parameters(case, threads):
     for now in (case, replace(case, seed=case.seed + 1), case):
         engine.load(now.vector)
         wanted = reference.outputs(now.network, now.parameters, now.inputs)
-        assert distance(engine.outputs(feed_for(now), now.rows), wanted) < EXACT
+        assert distance(engine.outputs(transform_for(now), now.rows), wanted) < EXACT
 
 
 def test_a_large_batchs_step_is_the_mean_of_its_samples_gradients():
     case = Case(gpunet.networks.lenet5(), Map(0.1), 75, False, 0)
-    engine, feed, order = engine_for(case), feed_for(case), np.arange(75, dtype=np.int32)
-    state, _ = trained(engine, case, Job(feed, case.loss, Sgd(), 75), order, np.ones(1))
+    engine, transform, order = engine_for(case), transform_for(case), np.arange(75, dtype=np.int32)
+    state, _ = trained(engine, case, Job(transform, case.loss, Sgd(), 75), order, np.ones(1))
     rows, targets = case.rows, case.targets
-    alone = [engine.gradients(feed, case.loss, rows[[i]], targets[[i]])[1] for i in order]
+    alone = [engine.gradients(transform, case.loss, rows[[i]], targets[[i]])[1] for i in order]
     assert distance((case.vector - state[0])[:60_000], np.mean(alone, 0)) < EXACT
     assert (state[0, 60_000:] == case.vector[60_000:]).all()
 
@@ -305,7 +308,7 @@ def test_samples_are_warped_then_padded_then_scaled(shape, terms, margin, stored
     case, random = Case(network, SquaredError(), 5, False, seed), np.random.default_rng(seed)
     pictures = random.uniform(0, 255, (5, *shape)).astype(stored)
     warps = random.normal(0, [0.1, 0.3, 0, 1, 5], (terms, 2, 5)).T.astype(np.float32, order="C")
-    job = Job(Feed(shape, 0.005, -0.1), case.loss, Sgd(), 5, terms)
+    job = Job(InputTransform(shape, 0.005, -0.1), case.loss, Sgd(), 5, terms)
     order, rows = np.array([3, 0, 4, 1, 2], np.int32), pictures.reshape(5, -1)
     state, _ = trained(engine_for(case, tile), case, job, order, np.ones(1), warps, rows=rows)
 
@@ -337,7 +340,7 @@ def test_levenberg_marquardt_divides_each_step_by_the_curvature():
 
 def test_models_side_by_side_train_as_they_do_alone_though_one_diverges():
     case = Case(gpunet.networks.mlp(5, (4,), 3), SquaredError(), 9, False, 0)
-    job, order = Job(feed_for(case), case.loss, Sgd(), 2), np.arange(9, dtype=np.int32)
+    job, order = Job(transform_for(case), case.loss, Sgd(), 2), np.arange(9, dtype=np.int32)
     engine, rates = engine_for(case, dtype=np.float32), [1e30, 0.1]
     trainer = engine.trainer(job, 2)
     trainer.set_data(case.rows, case.targets)

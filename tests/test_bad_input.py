@@ -78,7 +78,7 @@ def test_bad_training_data_is_refused_and_the_model_stays_as_it_was(samples, lab
     model = fresh()
     with pytest.raises(DataError, match=cause):
         model.fit(samples, labels)
-    assert model.record.scaling is None
+    assert model.state.scaling is None
     assert not model.history
 
 

@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 from gpunet_cli.main import main
 
-from gpunet import bench
 from gpunet.engines.fused import FusedEngine
+from gpunet.tools import bench
 
 NETWORK = """
 from gpunet import networks

@@ -9,7 +9,7 @@ from PIL import Image
 
 from gpunet.data import load, load_test
 from gpunet.errors import DataError, LimitError
-from gpunet.pictures.files import open_picture, resize
+from gpunet.preprocessing.image_files import open_picture, resize
 
 GREY = np.random.default_rng(0).integers(0, 256, (28, 28), np.uint8)
 BLACK, WHITE = np.zeros_like(GREY), np.full_like(GREY, 255)

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from gpunet import cache
+from gpunet.backend import cache
 from gpunet.data import load, load_test, named
 from gpunet.errors import DownloadError
 

@@ -10,8 +10,8 @@ import pytest
 from emulator import KernelFault, arrays, nvrtc
 from emulator import cupy as stand_in
 
-from gpunet.backend import devices, kernels
-from gpunet.backend.kernels import Kernel
+from gpunet.backend.cupy import devices, kernels
+from gpunet.backend.cupy.kernels import Kernel
 
 SOURCE = """
 extern "C" __global__ void reverse(const float* x, float* y, int barrier) {

@@ -179,7 +179,7 @@ def test_a_model_is_never_written_over(saved, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "library", "module", "extra"),
     [
-        ("export m.safetensors", "onnx", "onnx_export", "onnx"),
+        ("export m.safetensors", "onnx", "io.onnx_export", "onnx"),
         ("plot m.safetensors", "matplotlib", "plots", "plot"),
         ("sweep --network linear --scheduler 127.0.0.1:1", "distributed", "sweeps.cluster", "dask"),
     ],

@@ -45,7 +45,7 @@ def every_layer():
     )
 
 
-def lesson(task):
+def training_data(task):
     """A new model and data for it."""
     if task == "pictures":
         return Model(every_layer(), classes="abc"), *bars(12)
@@ -64,7 +64,7 @@ def stop_after_an_epoch(progress):
 @pytest.fixture(scope="module", params=["pictures", "quantities"])
 def saved(request, tmp_path_factory):
     """A task, and the folder that holds its finished "model" and an unfinished "checkpoint"."""
-    folder, (model, x, y) = tmp_path_factory.mktemp("saved"), lesson(request.param)
+    folder, (model, x, y) = tmp_path_factory.mktemp("saved"), training_data(request.param)
     with pytest.raises(Stop):
         model.fit(x, y, epochs=2, checkpoint=folder / "checkpoint", progress=stop_after_an_epoch)
     model.fit(x, y, epochs=1)
@@ -74,7 +74,7 @@ def saved(request, tmp_path_factory):
 
 def use(task, kind, path):
     """Do what a user would with the file. It either works, or fails with one line of ours."""
-    model, x, y = lesson(task)
+    model, x, y = training_data(task)
     try:
         if kind == "checkpoint":
             model.fit(x, y, epochs=2, checkpoint=path, resume=True)
@@ -96,9 +96,9 @@ def places(value, trail=()):
             yield from places(value[key], (*trail, key))
 
 
-def altered(facts, trail, value):
+def altered(metadata, trail, value):
     """A copy with `value` at the end of the trail; with ... in its place, nothing there."""
-    parent = holder = [copy.deepcopy(facts)]
+    parent = holder = [copy.deepcopy(metadata)]
     *inner, last = (0, *trail)
     for key in inner:
         parent = parent[key]
@@ -132,9 +132,9 @@ def test_a_model_is_its_parameters_and_one_sorted_json_string(saved):
     path = saved[1] / "model"
     with safetensors.safe_open(path, "numpy") as file:
         (text,) = file.metadata().values()
-    facts, tensors = opened(path)
-    assert text == json.dumps(facts, sort_keys=True, separators=(",", ":"))
-    assert (facts["format"], facts["version"]) == ("model", 1)
+    metadata, tensors = opened(path)
+    assert text == json.dumps(metadata, sort_keys=True, separators=(",", ":"))
+    assert (metadata["format"], metadata["version"]) == ("model", 1)
     assert path.parent.name not in text
     parameters = gpunet.load(path).parameters
     assert tensors.keys() == parameters.keys()
@@ -144,10 +144,10 @@ def test_a_model_is_its_parameters_and_one_sorted_json_string(saved):
 @pytest.mark.parametrize("kind", ["model", "checkpoint"])
 @settings(max_examples=120)
 @given(random=st.randoms(use_true_random=True))
-def test_any_altered_fact_is_harmless_or_refused(saved, tmp_path, kind, random):
-    facts, tensors = opened(saved[1] / kind)
-    facts = altered(facts, random.choice(list(places(facts))), random.choice([..., *ODD]))
-    rewrite(tmp_path / kind, facts, tensors)
+def test_any_altered_metadata_is_harmless_or_refused(saved, tmp_path, kind, random):
+    metadata, tensors = opened(saved[1] / kind)
+    metadata = altered(metadata, random.choice(list(places(metadata))), random.choice([..., *ODD]))
+    rewrite(tmp_path / kind, metadata, tensors)
     use(saved[0], kind, tmp_path / kind)
 
 
@@ -171,20 +171,33 @@ def test_a_file_cut_anywhere_is_refused(saved, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda facts, tensors: facts.update(version=2), "version 2.*Upgrade"),
-        (lambda facts, tensors: facts.update(format="checkpoint"), "a checkpoint, not a model"),
-        (lambda facts, tensors: facts.pop("network"), "lacks 'network'"),
-        (lambda facts, tensors: facts["scaling"].update(shape=[5]), "damaged"),
-        (lambda facts, tensors: facts["loss"].update(kind="cross-entropy"), "damaged"),
-        (lambda facts, tensors: facts["scaling"].update(shape=[True, 8, 8]), "damaged"),
-        (lambda facts, tensors: facts.update(screen={"low": [1e300] * 3, "high": [1e300] * 3}), ""),
-        (lambda facts, tensors: tensors.popitem(), "tensor"),
-        (lambda facts, tensors: tensors.update(extra=np.zeros(1, "f4")), "'extra'"),
+        (lambda metadata, tensors: metadata.update(version=2), "version 2.*Upgrade"),
         (
-            lambda facts, tensors: tensors.update({k: np.float16(v) for k, v in tensors.items()}),
+            lambda metadata, tensors: metadata.update(format="checkpoint"),
+            "a checkpoint, not a model",
+        ),
+        (lambda metadata, tensors: metadata.pop("network"), "lacks 'network'"),
+        (lambda metadata, tensors: metadata["scaling"].update(shape=[5]), "damaged"),
+        (lambda metadata, tensors: metadata["loss"].update(kind="cross-entropy"), "damaged"),
+        (lambda metadata, tensors: metadata["scaling"].update(shape=[True, 8, 8]), "damaged"),
+        (
+            lambda metadata, tensors: metadata.update(
+                screen={"low": [1e300] * 3, "high": [1e300] * 3}
+            ),
+            "",
+        ),
+        (lambda metadata, tensors: tensors.popitem(), "tensor"),
+        (lambda metadata, tensors: tensors.update(extra=np.zeros(1, "f4")), "'extra'"),
+        (
+            lambda metadata, tensors: tensors.update(
+                {k: np.float16(v) for k, v in tensors.items()}
+            ),
             "float32",
         ),
-        (lambda facts, tensors: tensors.update({k: v * np.nan for k, v in tensors.items()}), "NaN"),
+        (
+            lambda metadata, tensors: tensors.update({k: v * np.nan for k, v in tensors.items()}),
+            "NaN",
+        ),
     ],
 )
 def test_a_file_that_is_not_a_sound_model_is_refused_with_the_cause(saved, tmp_path, change, cause):
@@ -220,9 +233,9 @@ def test_a_foreign_file_is_refused_and_never_run(tmp_path, monkeypatch, make, ca
     assert not Path("unpickled").exists()
 
 
-def sparse(path, facts, shapes):
+def sparse(path, metadata, shapes):
     """A well-formed file whose tensors take no room on the disk."""
-    header, end = {"__metadata__": {"gpunet": json.dumps(facts)}}, 0
+    header, end = {"__metadata__": {"gpunet": json.dumps(metadata)}}, 0
     for name, shape in shapes.items():
         start, end = end, end + 4 * int(np.prod(shape))
         header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
@@ -234,12 +247,12 @@ def sparse(path, facts, shapes):
 @pytest.mark.parametrize("trick", ["network", "tensor", "layers", "values", "header"])
 def test_a_huge_model_file_is_refused_without_being_read(tmp_path, trick):
     Model(Network(2, [Dense(2)])).save(path := tmp_path / "huge")
-    facts, _ = opened(path)
-    layers, rows = facts["network"]["layers"], 10**8 if trick in ("network", "tensor") else 2
+    metadata, _ = opened(path)
+    layers, rows = metadata["network"]["layers"], 10**8 if trick in ("network", "tensor") else 2
     layers[0]["settings"]["units"] = 2 if trick == "tensor" else rows
     layers *= 5000 if trick == "layers" else 1
-    facts["history"] = [[]] * 800_000 * (trick == "values")
-    sparse(path, facts, {"Dense1.weight": [rows, 2], "Dense1.bias": [rows]})
+    metadata["history"] = [[]] * 800_000 * (trick == "values")
+    sparse(path, metadata, {"Dense1.weight": [rows, 2], "Dense1.bias": [rows]})
     if trick == "header":
         path.write_bytes((90 << 20).to_bytes(8, "little"))
         os.truncate(path, 100 << 20)

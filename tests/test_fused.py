@@ -9,19 +9,20 @@ from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from gpunet import networks
-from gpunet.backend.cpu import CpuBackend
+from gpunet.backend.cupy.gpu import GpuBackend
 from gpunet.backend.geometry import volume
-from gpunet.backend.gpu import GpuBackend
-from gpunet.distortion import Distortion
+from gpunet.backend.numpy.cpu import CpuBackend
+from gpunet.core.network import Network
+from gpunet.core.scaling import InputTransform
 from gpunet.engines.array import ArrayEngine
-from gpunet.engines.base import Feed, Job, Steps
+from gpunet.engines.base import Job, Steps
 from gpunet.engines.fused import FusedEngine, fit
 from gpunet.engines.fused.chores import Chores
 from gpunet.errors import NetworkError
 from gpunet.layers import Conv, Dense, Local, MaxPool, Rbf, Subsample
 from gpunet.losses import CrossEntropy, Distance, Loss, Map, SquaredError
-from gpunet.network import Network
 from gpunet.optimizers import Adam, LevenbergMarquardt, Optimizer, Sgd
+from gpunet.training.augmentation import Distortion
 
 TOLERANCE = 1e-4
 """Relative to the norm of each named parameter's gradient or change."""
@@ -44,16 +45,16 @@ class Case:
     distortion: Distortion | None = None
 
     @property
-    def feed(self):
+    def transform(self):
         scale = 1.275 / 255 if self.dtype == np.uint8 else 0.8
-        return Feed(self.stored_shape or volume(self.network.input_shape), scale, -0.1)
+        return InputTransform(self.stored_shape or volume(self.network.input_shape), scale, -0.1)
 
     def job(self, batch_size):
         terms = self.distortion.terms if self.distortion else 0
-        return Job(self.feed, self.loss, self.optimizer, batch_size, terms)
+        return Job(self.transform, self.loss, self.optimizer, batch_size, terms)
 
     def data(self, random, count=SAMPLES):
-        shape, outputs = (count, math.prod(self.feed.shape)), self.network.outputs
+        shape, outputs = (count, math.prod(self.transform.shape)), self.network.outputs
         inputs = (
             random.integers(0, 256, shape) if self.dtype == np.uint8 else random.normal(size=shape)
         )
@@ -74,7 +75,7 @@ class Case:
         warps = None
         if self.distortion:
             uniform = random.random((count, self.distortion.draws))
-            warps = self.distortion.warps(uniform, 0.8, self.feed.shape)
+            warps = self.distortion.warps(uniform, 0.8, self.transform.shape)
         samples = random.integers(0, SAMPLES, count, np.int32)
         return Steps(samples, coefficients.astype(np.float32), warps)
 
@@ -145,13 +146,13 @@ def assert_close(network, actual, expected, rounding=0.0):
         assert error <= TOLERANCE * np.linalg.norm(part) + slack, name
 
 
-def train(engine, case, batch_size, data, states, *stretches):
-    """The models' last states, and their losses in each stretch."""
+def train(engine, case, batch_size, data, states, *chunks):
+    """The models' last states, and their losses in each chunk."""
     trainer = engine.trainer(case.job(batch_size), len(states))
     trainer.set_data(*data)
     for model, state in enumerate(states):
         trainer.set_state(model, state)
-    losses = [trainer.run(steps) for steps in stretches]
+    losses = [trainer.run(steps) for steps in chunks]
     return np.array([trainer.state(model) for model in range(len(states))]), np.array(losses)
 
 
@@ -159,7 +160,7 @@ def check_outputs(case, pair, random, count):
     parameters, (inputs, _) = case.state(random)[0], case.data(random, count)
     for engine in pair:
         engine.load(parameters)
-    actual, expected = (engine.outputs(case.feed, inputs) for engine in pair)
+    actual, expected = (engine.outputs(case.transform, inputs) for engine in pair)
     assert actual.shape == expected.shape
     assert np.linalg.norm(actual.get() - expected) <= 1e-5 * np.linalg.norm(expected)
 
@@ -168,7 +169,9 @@ def check_gradients(case, pair, random, count):
     parameters, data = case.state(random)[0], case.data(random, count)
     for engine in pair:
         engine.load(parameters)
-    (loss, gradient), expected = (engine.gradients(case.feed, case.loss, *data) for engine in pair)
+    (loss, gradient), expected = (
+        engine.gradients(case.transform, case.loss, *data) for engine in pair
+    )
     assert loss == pytest.approx(expected[0], rel=1e-5, abs=1e-6)
     assert gradient.shape == expected[1].shape
     assert_close(case.network, gradient, expected[1])
@@ -303,7 +306,9 @@ def test_max_pooling_breaks_ties_as_numpy_does(gpu):
                 {"Local1.weight": np.ones((4, 4, 1, 1, 1, 1)), "Local1.bias": np.zeros((1, 4, 4))}
             )
         )
-        gradients.append(engine.gradients(Feed((1, 4, 4)), SquaredError(), inputs, wanted)[1])
+        gradients.append(
+            engine.gradients(InputTransform((1, 4, 4)), SquaredError(), inputs, wanted)[1]
+        )
     assert_close(network, *gradients)
 
 

@@ -9,17 +9,18 @@ from emulator import nvrtc
 from test_fused import CASES, LARGE_TABLE, LENET5, Case, check_steps, engines
 
 from gpunet import networks
-from gpunet.backend import kernels
-from gpunet.backend.gpu import GpuBackend
-from gpunet.engines.base import Feed, Job
+from gpunet.backend.cupy import kernels
+from gpunet.backend.cupy.gpu import GpuBackend
+from gpunet.core.network import Network
+from gpunet.core.scaling import InputTransform
+from gpunet.engines.base import Job
 from gpunet.engines.fused import FusedEngine, fit, fusing_pays, source
 from gpunet.engines.fused.layout import Layout
 from gpunet.errors import LimitError, SettingError
 from gpunet.layers import Conv, Dense
 from gpunet.losses import CrossEntropy, Map
-from gpunet.network import Network
 from gpunet.optimizers import Adam, LevenbergMarquardt, Sgd
-from gpunet.training import _stretch
+from gpunet.training.loop import _chunk_size
 
 SHARED_BYTES = {"sm_75": 64 * 1024, "sm_90": 227 * 1024}
 MNIST = {"stored_shape": (1, 28, 28), "dtype": np.uint8}
@@ -36,14 +37,14 @@ COMPILED = {
 
 def sources(case, shared_bytes):
     layout = Layout(case.network, shared_bytes)
-    intake = source.intake(layout, case.feed, case.dtype, case.job(1).warp_terms)
+    inputs = source.input_transform(layout, case.transform, case.dtype, case.job(1).warp_terms)
     loss = source.loss(layout, case.loss, case.classes)
     optimizer = source.optimizer(case.optimizer)
     for name, *definitions in [
-        ("infer", source.intake(layout, case.feed, case.dtype)),
-        ("differentiate", intake, loss),
+        ("infer", source.input_transform(layout, case.transform, case.dtype)),
+        ("differentiate", inputs, loss),
         ("update", optimizer),
-        ("descend", intake, loss, optimizer),
+        ("descend", inputs, loss, optimizer),
     ]:
         yield name, source.kernel_source(layout, name, *definitions)
 
@@ -107,7 +108,7 @@ def test_users_own_layers_and_rules_are_never_fused(emulated):
         FusedEngine(Network(4, [Mine(2)]), GpuBackend())
     engine = FusedEngine(Network(4, [Dense(2)]), GpuBackend())
     with pytest.raises(SettingError, match="no kernel for MyRule"):
-        engine.trainer(Job(Feed((4, 1, 1)), CrossEntropy(), MyRule(), 1))
+        engine.trainer(Job(InputTransform((4, 1, 1)), CrossEntropy(), MyRule(), 1))
 
 
 @pytest.mark.parametrize(
@@ -129,9 +130,9 @@ def test_large_matrices_at_large_batches_are_left_to_cublas(emulated, name, batc
 @pytest.mark.parametrize(("models", "batch_size"), [(133, 1), (5000, 1), (100, 32), (300, 1024)])
 def test_more_models_do_not_put_off_the_next_look_at_ctrl_c(emulated, models, batch_size):
     engine = FusedEngine(LENET5.network, GpuBackend())
-    alone = _stretch(engine, LENET5.job(1), 1, 0)
-    assert _stretch(engine, LENET5.job(1), emulated.multiprocessors, 0) == alone
-    samples = models * _stretch(engine, LENET5.job(batch_size), models, 0)
+    alone = _chunk_size(engine, LENET5.job(1), 1, 0)
+    assert _chunk_size(engine, LENET5.job(1), emulated.multiprocessors, 0) == alone
+    samples = models * _chunk_size(engine, LENET5.job(batch_size), models, 0)
     assert alone / 3 < samples / emulated.multiprocessors <= alone
 
 

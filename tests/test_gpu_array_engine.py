@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 from gpunet import Distortion, Network, networks
 from gpunet.backend.base import Plan, to_host
-from gpunet.backend.cpu import CpuBackend
+from gpunet.backend.cupy.gpu import GpuBackend
 from gpunet.backend.geometry import volume
-from gpunet.backend.gpu import GpuBackend
+from gpunet.backend.numpy.cpu import CpuBackend
+from gpunet.core.scaling import InputTransform
 from gpunet.engines.array import ArrayEngine
-from gpunet.engines.base import Feed, Job, Steps
+from gpunet.engines.base import Job, Steps
 from gpunet.engines.self_check import Trial
 from gpunet.layers import Conv, Custom, Dense, Local, MaxPool, Rbf, Subsample
 from gpunet.losses import CrossEntropy, Map
@@ -70,16 +71,17 @@ def assert_close(network, actual, expected, rounding=0.0):
 
 
 def check_passes(case, tile=None, methods=("gradients", "curvature")):
-    network, feed = case.network, Feed(volume(case.network.input_shape), 0.8, -0.1)
+    network, transform = case.network, InputTransform(volume(case.network.input_shape), 0.8, -0.1)
     pair = engines(network, tile)
     for engine in pair:
         engine.load(case.vector)
-    layers = (map(to_host, engine.activations(feed, case.rows)) for engine in pair)
+    layers = (map(to_host, engine.activations(transform, case.rows)) for engine in pair)
     for actual, expected in zip(*layers, strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-5 * (1 + abs(expected).max()))
     for method in methods:
         actual, expected = (
-            getattr(engine, method)(feed, case.loss, case.rows, case.targets) for engine in pair
+            getattr(engine, method)(transform, case.loss, case.rows, case.targets)
+            for engine in pair
         )
         if method == "gradients":
             assert actual[0] == pytest.approx(expected[0], rel=1e-5, abs=1e-6)
@@ -90,13 +92,17 @@ def check_passes(case, tile=None, methods=("gradients", "curvature")):
 def check_steps(case, optimizer, batch_size, distortion=None, tile=None):
     """Eleven samples, which no batch size but 1 divides."""
     network, random = case.network, np.random.default_rng(case.seed)
-    feed, numbers = Feed(volume(network.input_shape)), np.arange(math.ceil(11 / batch_size))
+    transform, numbers = (
+        InputTransform(volume(network.input_shape)),
+        np.arange(math.ceil(11 / batch_size)),
+    )
     steps = Steps(
         random.integers(0, case.samples, 11, np.int32),
         optimizer.coefficients(np.full(len(numbers), 1e-3), numbers).astype(np.float32),
-        distortion and distortion.warps(random.random((11, distortion.draws)), 0.8, feed.shape),
+        distortion
+        and distortion.warps(random.random((11, distortion.draws)), 0.8, transform.shape),
     )
-    job = Job(feed, case.loss, optimizer, batch_size, distortion.terms if distortion else 0)
+    job = Job(transform, case.loss, optimizer, batch_size, distortion.terms if distortion else 0)
     slots = random.uniform(0.1, 1, (optimizer.slots, network.size))
     start, results = np.vstack([case.vector, slots]).astype(np.float32), []
     for engine in engines(network, tile):
@@ -153,9 +159,9 @@ def test_built_in_layers_leave_no_element_wise_work_to_cupy(monkeypatch):
     monkeypatch.delattr(Plan, "apply")
     monkeypatch.delattr(Plan, "copy")
     case = strategies.Case(EVERY_KIND, Map(0.1), 4, False, 0)
-    engine, feed = engines(EVERY_KIND)[0], Feed(EVERY_KIND.input_shape)
+    engine, transform = engines(EVERY_KIND)[0], InputTransform(EVERY_KIND.input_shape)
     engine.load(case.vector)
-    assert engine.gradients(feed, case.loss, case.rows, case.targets)[1].any()
+    assert engine.gradients(transform, case.loss, case.rows, case.targets)[1].any()
 
 
 def test_a_second_curvature_replays_the_first_plan_on_new_weights_and_data(monkeypatch):
@@ -163,7 +169,9 @@ def test_a_second_curvature_replays_the_first_plan_on_new_weights_and_data(monke
 
     def curvature(engine, case):
         engine.load(case.vector)
-        return engine.curvature(Feed(EVERY_KIND.input_shape), case.loss, case.rows, case.targets)
+        return engine.curvature(
+            InputTransform(EVERY_KIND.input_shape), case.loss, case.rows, case.targets
+        )
 
     used, fresh = engines(EVERY_KIND, tile=4), engines(EVERY_KIND, tile=4)
     expected = [curvature(engine, second) for engine in fresh]

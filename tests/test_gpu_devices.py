@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from gpunet import Model, Network, networks
-from gpunet.backend import devices
+from gpunet.backend.cupy import devices
 from gpunet.engines import self_check
 from gpunet.engines.choice import Engines
 from gpunet.errors import DeviceError, LimitError, SettingError
@@ -79,7 +79,8 @@ def assert_refused(reason, network=SMALL, engine="auto"):
 
 def test_without_a_driver_auto_is_silent_and_never_imports_cupy():
     code = (
-        "import sys, gpunet.backend.devices as d; d.driver_version = lambda: 0; import gpunet;"
+        "import sys, gpunet.backend.cupy.devices as d; d.driver_version = lambda: 0;"
+        "import gpunet;"
         "print(gpunet.Model(gpunet.networks.linear()).device, 'cupy' in sys.modules)"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
@@ -223,7 +224,7 @@ def test_kernels_that_a_default_run_does_not_use_are_checked_at_first_use(gpu, e
     def fitted(model):
         samples = np.random.default_rng(0).random((6, 2, 9))
         model.fit(samples, np.arange(6) % 3, recipe="paper", epochs=1)
-        return model.record.vector
+        return model.state.vector
 
     edit_kernel(*fault)
     with pytest.raises(DeviceError, match="differs from NumPy"):

@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpunet import networks, ops
-from gpunet.backend import elementwise
 from gpunet.backend.base import to_host
-from gpunet.backend.cpu import CpuBackend
+from gpunet.backend.cupy import elementwise
+from gpunet.backend.cupy.gpu import REDUCTIONS, GpuBackend, windows_source
+from gpunet.backend.cupy.kernels import paste_includes
 from gpunet.backend.geometry import volume
-from gpunet.backend.gpu import REDUCTIONS, GpuBackend, windows_source
-from gpunet.backend.kernels import paste_includes
+from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.self_check import Trial
 from gpunet.errors import LimitError

@@ -9,7 +9,7 @@ import pytest
 
 import gpunet
 from gpunet import Model, Network
-from gpunet.backend.gpu import GpuBackend
+from gpunet.backend.cupy.gpu import GpuBackend
 from gpunet.layers import Conv, Dense, Rbf, Subsample
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -47,15 +47,15 @@ def trained(device, engine="auto", seed=0, **settings):
 
 def distance(model, other):
     """Between two models' weights, as a share of how far training has moved the second."""
-    start = Model(other.network, device="cpu", seed=other.seed).record.vector
-    ours, theirs = model.record.vector, other.record.vector
+    start = Model(other.network, device="cpu", seed=other.seed).state.vector
+    ours, theirs = model.state.vector, other.state.vector
     return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs - start)
 
 
 @both_engines
 def test_cupy_in_gives_cupy_out_and_numpy_gives_numpy(gpu, engine):
     reference, (images, labels) = trained("cpu"), small_digits(6)
-    model, wide = Model(reference.record, device="gpu", engine=engine), np.tile(images, 2)
+    model, wide = Model(reference.state, device="gpu", engine=engine), np.tile(images, 2)
 
     def answers(model, xp):
         x, y = xp.asarray(images), xp.asarray(labels)
@@ -73,7 +73,7 @@ def test_cupy_in_gives_cupy_out_and_numpy_gives_numpy(gpu, engine):
     scores = model.evaluate(gpu.asarray(images), gpu.asarray(labels))
     assert scores["confusion"] == reference.evaluate(images, labels)["confusion"]
     model.set_parameters({name: gpu.asarray(2 * w) for name, w in reference.parameters.items()})
-    assert np.array_equal(model.record.vector, 2 * reference.record.vector)
+    assert np.array_equal(model.state.vector, 2 * reference.state.vector)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_fitting_cupy_pictures_gives_the_weights_that_numpy_pictures_give(gpu, d
     for model, xp in zip(models, (np, gpu), strict=True):
         data = xp.asarray(images.astype(spelling)), xp.asarray(labels)
         model.fit(*data, held_out=data, **SHORT)
-    assert np.array_equal(models[0].record.vector, models[1].record.vector)
+    assert np.array_equal(models[0].state.vector, models[1].state.vector)
     assert models[0].history == models[1].history
 
 
@@ -97,7 +97,7 @@ def test_parameters_are_uploaded_again_only_once_they_change(emulated, engine):
     assert np.array_equal(model.outputs(images), first)
     assert emulated.transfers - before == 2  # the pictures and the outputs
     model.set_parameters({name: 2 * w for name, w in model.parameters.items()})
-    expected = Model(model.record, device="cpu").outputs(images)
+    expected = Model(model.state, device="cpu").outputs(images)
     np.testing.assert_allclose(model.outputs(images), expected, rtol=1e-4)
 
 
@@ -122,11 +122,11 @@ def test_one_seed_gives_one_file_even_when_the_data_is_streamed(engine, monkeypa
     uploads, put = [], GpuBackend.put
     monkeypatch.setattr(GpuBackend, "put", lambda self, a: uploads.append(a.shape) or put(self, a))
     monkeypatch.setattr(GpuBackend, "free_bytes", lambda self: 1000)
-    monkeypatch.setattr("gpunet.training._STRETCH_BYTES", 5000)
-    trained_in_parts = trained("gpu", engine).record.vector
+    monkeypatch.setattr("gpunet.training.loop._CHUNK_BYTES", 5000)
+    trained_in_parts = trained("gpu", engine).state.vector
     assert (42, 100) not in uploads and (16, 100) in uploads
     (tmp_path / "model").write_bytes(first)
-    assert np.array_equal(trained_in_parts, gpunet.load(tmp_path / "model").record.vector)
+    assert np.array_equal(trained_in_parts, gpunet.load(tmp_path / "model").state.vector)
 
 
 @both_engines

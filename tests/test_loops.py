@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import gpunet
-from gpunet.backend import loops
-from gpunet.backend.cpu import CpuBackend
+from gpunet.backend.numpy import loops
+from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.engines import array
 from gpunet.layers import Dense, Local
 from gpunet.optimizers import Adam, Sgd
@@ -62,7 +62,7 @@ def test_a_long_run_joins_and_ends_in_the_same_weights(name, batch_size, monkeyp
     def weights():
         model = gpunet.Model(gpunet.networks.named(name), device="cpu")
         model.fit(train.inputs[:300], train.labels[:300], epochs=2, batch_size=batch_size)
-        return model.record.vector.tobytes()
+        return model.state.vector.tobytes()
 
     plain = weights()
     assert not joins

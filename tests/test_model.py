@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from examples import bars, blobs, digits, lenet
 
-from gpunet import Ensemble, Model, Network, evaluation, load, networks
+from gpunet import Ensemble, Model, Network, load, networks
 from gpunet.errors import SettingError
+from gpunet.inference import metrics
 from gpunet.layers import Conv, Dense
 
 PICTURES = {
@@ -206,7 +207,7 @@ def test_only_strokes_are_distorted_by_default():
 
 def test_an_ensembles_strokes_may_differ_a_little_but_not_in_kind():
     def prepared(*preparations):
-        return Ensemble(Model(replace(lenet().record, preparation=p)) for p in preparations)
+        return Ensemble(Model(replace(lenet().state, preparation=p)) for p in preparations)
 
     x, light = digits().test.inputs[:9], "strokes (light, size 0.90, pen 0.15)"
     both = prepared(light, "strokes (light, size 0.90, pen 0.16)")
@@ -240,7 +241,7 @@ def test_regression_answers_in_the_targets_own_units(outputs, activation):
 def test_the_error_of_the_rest_leaves_out_the_least_sure():
     truth, answers, confidence = np.zeros(200, int), np.zeros(200, int), np.linspace(0, 1, 200)
     answers[[0, 3, 199]] = 1
-    result = evaluation.classification((0, 1), truth, answers, confidence, confidence < 0.01)
+    result = metrics.classification((0, 1), truth, answers, confidence, confidence < 0.01)
     curve = {row["rejected"]: row["error"] for row in result["rejection"]}
     assert (curve[0], curve[0.01], curve[0.02]) == pytest.approx((3 / 200, 2 / 198, 1 / 196))
     assert (result["rejected"], result["accepted_error"]) == pytest.approx((0.01, 2 / 198))

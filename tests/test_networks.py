@@ -11,7 +11,7 @@ import gpunet
 from gpunet import Model, Network, codes, networks
 from gpunet.errors import LimitError, NetworkError, SettingError
 from gpunet.layers import Conv, Dense, Local, MaxPool, Rbf, Subsample
-from gpunet.schedules import SCHEDULES
+from gpunet.training.schedules import SCHEDULES
 
 
 def least_distance(words):

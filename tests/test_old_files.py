@@ -27,7 +27,7 @@ def test_a_classifier_of_every_kind_of_layer_still_gives_its_outputs():
 def test_a_regression_still_gives_its_values():
     model = gpunet.load(FOLDER / "quantities.safetensors")
     assert model.predict(EXPECTED["features"]) == pytest.approx(EXPECTED["values"], 1e-6)
-    assert model.record.columns == ("w", "x", "y", "z")
+    assert model.state.columns == ("w", "x", "y", "z")
 
 
 def test_a_checkpoint_still_resumes_to_the_model_of_the_unbroken_run(tmp_path):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from reference import distance
 
 from gpunet import Model, Network, networks, ops
-from gpunet.backend import cpu
+from gpunet.backend.numpy import cpu
 from gpunet.errors import DataError, LimitError, NetworkError
 from gpunet.layers import Conv, Dense, MaxPool
 

@@ -66,7 +66,7 @@ def test_any_pen_is_redrawn_at_mnists_size_place_and_width(pen, tmp_path):
     page = Image.new("L", (400, 300), 255)
     ImageDraw.Draw(page).ellipse((220, 20, 340, 180), outline=0, width=pen)
     page.save(tmp_path / "ring.png")
-    (ink,) = pictures.prepare(tmp_path / "ring.png", pages.digit_model().record) / 255
+    (ink,) = pictures.prepare(tmp_path / "ring.png", pages.digit_model().state) / 255
     assert (ink.max(1) > 0.1).sum() == 20
     centre = [(ink * axis).sum() / ink.sum() for axis in np.indices(ink.shape)]
     assert centre == pytest.approx([14, 14], abs=0.51)
@@ -79,7 +79,7 @@ def test_a_one_with_an_upstroke_is_narrowed_but_a_seven_is_not(tmp_path):
         ImageDraw.Draw(page).line([start, (120, 40), (110, 160)], 0, 4)
         page.save(tmp_path / "a.png")
         return (
-            (pictures.prepare(tmp_path / "a.png", pages.digit_model().record)[0] > 99).any(0).sum()
+            (pictures.prepare(tmp_path / "a.png", pages.digit_model().state)[0] > 99).any(0).sum()
         )
 
     assert width((65, 90)) <= 7 < 10 <= width((65, 42))
@@ -95,18 +95,18 @@ def test_exif_rotation_is_obeyed(tmp_path):
 def test_mnist_files_reach_the_network_unchanged(tmp_path):
     test = pages.sample().test
     inputs, labels = test.inputs[:200], test.labels[:200]
-    loaded = sources.for_testing(folder(tmp_path, inputs, labels), pages.digit_model().record)
+    loaded = sources.for_testing(folder(tmp_path, inputs, labels), pages.digit_model().state)
     assert np.array_equal(loaded.inputs, inputs[np.argsort(labels, kind="stable")])
 
 
 def test_fit_decides_from_the_arrays():
     train = pages.sample().train
-    assert gpunet.Model(gpunet.networks.lenet5()).record.preparation is None
-    assert pages.digit_model().record.preparation == "strokes"
-    assert fitted(train.inputs[:99] / 127.5 - 1, train.labels[:99]).record.preparation == "strokes"
-    assert fitted(*garments(60)).record.preparation == "plain"
+    assert gpunet.Model(gpunet.networks.lenet5()).state.preparation is None
+    assert pages.digit_model().state.preparation == "strokes"
+    assert fitted(train.inputs[:99] / 127.5 - 1, train.labels[:99]).state.preparation == "strokes"
+    assert fitted(*garments(60)).state.preparation == "plain"
     noise = np.random.default_rng(0).integers(0, 256, (60, 28, 28), np.uint8)
-    assert fitted(noise, np.arange(60) % 2).record.preparation == "plain"
+    assert fitted(noise, np.arange(60) % 2).state.preparation == "plain"
 
 
 def test_deciding_imports_neither_pillow_nor_scipy():
@@ -137,11 +137,11 @@ def test_a_photo_is_drawn_like_the_models_own_training_pictures(convert, shape, 
     chosen = np.flatnonzero(np.isin(train.labels, (0, 1, 2)))[:600]
     model = fitted(convert(train.inputs[chosen]), train.labels[chosen], epochs=8)
     model.save(tmp_path / "m")
-    record = gpunet.load(tmp_path / "m").record
+    state = gpunet.load(tmp_path / "m").record
     test, samples = pages.sample().test, []
     for digit in test.inputs[test.labels < 3][:12]:
         pages.photo(np.pad(pages.stroke(digit, 50), 12)).save(tmp_path / "a.bmp")
-        samples.append(pictures.prepare(tmp_path / "a.bmp", record))
+        samples.append(pictures.prepare(tmp_path / "a.bmp", state))
         assert samples[-1].shape == shape
         assert np.sort(abs(samples[-1].ravel() - float(ground)))[samples[-1].size // 4] == 0
     assert (model.predict(np.stack(samples)) == test.labels[test.labels < 3][:12]).sum() >= 10
@@ -173,13 +173,13 @@ def test_strokes_keep_their_colour_where_it_is_the_class(tmp_path):
 def test_training_fine_tuning_eval_and_predict_prepare_alike(tmp_path):
     source = folder(tmp_path, *photos(10))
     train = pages.sample().train
-    like = fitted(train.inputs[:99] / 127.5 - 1, train.labels[:99]).record
+    like = fitted(train.inputs[:99] / 127.5 - 1, train.labels[:99]).state
     files = sorted(tmp_path.glob("*/*"))
-    for record, options in ((pages.digit_model().record, {}), (like, {"like": like})):
-        predicted = {pictures.prepare(file, record).tobytes() for file in files}
+    for state, options in ((pages.digit_model().state, {}), (like, {"like": like})):
+        predicted = {pictures.prepare(file, state).tobytes() for file in files}
         dataset = sources.for_training(source, **options).dataset
         assert {x.tobytes() for x in (*dataset.train.inputs, *dataset.test.inputs)} == predicted
-        assert {x.tobytes() for x in sources.for_testing(source, record).inputs} == predicted
+        assert {x.tobytes() for x in sources.for_testing(source, state).inputs} == predicted
 
 
 def test_a_folder_of_photos_can_be_the_test_set_of_arrays(tmp_path):
@@ -191,11 +191,11 @@ def test_a_folder_of_photos_can_be_the_test_set_of_arrays(tmp_path):
 
 
 def test_what_cannot_be_prepared_is_refused_by_name(tmp_path):
-    record = pages.digit_model().record
+    state = pages.digit_model().state
     Image.new("L", (9, 9)).save(path := tmp_path / "a.png")
     with pytest.raises(SettingError, match="fine-tuning keeps"):
-        sources.for_training("sample", like=record, preparation="plain")
+        sources.for_training("sample", like=state, preparation="plain")
     with pytest.raises(ModelFileError, match="'sharpened' is unknown"):
-        pictures.prepare(path, replace(record, preparation="sharpened"))
+        pictures.prepare(path, replace(state, preparation="sharpened"))
     with pytest.raises(DataError, match="not trained on pictures"):
-        pictures.prepare(path, fitted(np.eye(3), [0, 1, 2]).record)
+        pictures.prepare(path, fitted(np.eye(3), [0, 1, 2]).state)

@@ -153,7 +153,7 @@ def test_what_the_network_saw_is_saved_and_replaces_nothing(model):
     run("predict", model, "3.png", "--save-seen", "seen")
     run("predict", model, "3.png", "--save-seen", "seen", "--prepare", "plain")
     cleaned, plain = (np.array(Image.open(f"seen/3-seen{end}.png")) for end in ("", "-2"))
-    assert np.array_equal(cleaned, pictures.prepare("3.png", pages.digit_model().record)[0])
+    assert np.array_equal(cleaned, pictures.prepare("3.png", pages.digit_model().state)[0])
     assert (cleaned[0, 0], plain[0, 0]) == (0, 255)
 
 

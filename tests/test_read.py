@@ -12,7 +12,7 @@ from test_predict import run
 import gpunet
 from gpunet import pictures
 from gpunet.errors import LimitError, SettingError
-from gpunet.pictures import drawing, preparation
+from gpunet.preprocessing import drawing, preparation
 
 
 def written(text, gap=14, pen=None):
@@ -120,11 +120,11 @@ def test_size_and_place_tell_case_and_punctuation(read):
     assert read(page(text), model) == text
 
 
-def test_a_model_of_other_pictures_and_too_many_marks_are_refused(read):
+def test_a_model_of_other_pictures_and_too_many_components_are_refused(read):
     with pytest.raises(SettingError, match="pen strokes"):
         read(Image.new("L", (40, 40)), fitted(*garments(20)))
     dashes = np.tile(np.pad(np.ones((6, 2), bool), ((3, 3), (4, 4))), (80, 80))
-    with pytest.raises(LimitError, match="5,000 marks"):
+    with pytest.raises(LimitError, match="5,000 connected components"):
         read(Image.fromarray(~np.pad(dashes, 70)))
 
 

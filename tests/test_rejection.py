@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gpunet
-from gpunet import rejection
-from gpunet.scaling import Pixels
+from gpunet.core import outliers
+from gpunet.core.scaling import Pixels
 
 SHAPE = (200, 28, 28)
 
@@ -61,7 +61,7 @@ def test_an_output_far_from_every_centre_is_rejected_though_one_class_wins(model
     weights = model.parameters
     weights["F6.weight"][:] = 0
     weights["F6.bias"][:] = 0.2 * weights["OUTPUT.centres"][3]
-    faint = gpunet.Model(replace(model.record, screen=None))
+    faint = gpunet.Model(replace(model.state, detector=None))
     faint.set_parameters(weights)
     picture = digits.test.inputs[:1]
     assert faint.probabilities(picture)[0, 3] > 0.5
@@ -69,7 +69,7 @@ def test_an_output_far_from_every_centre_is_rejected_though_one_class_wins(model
 
 
 def test_fine_tuning_on_a_few_pictures_keeps_the_earlier_range(model, digits):
-    earlier = model.record.screen
-    later = rejection.learn(Pixels((1, 28, 28)), digits.train.inputs[:2].reshape(2, -1), earlier)
+    earlier = model.state.detector
+    later = outliers.learn(Pixels((1, 28, 28)), digits.train.inputs[:2].reshape(2, -1), earlier)
     assert (np.array(later.low) <= earlier.low).all()
     assert (np.array(later.high) >= earlier.high).all()

@@ -12,12 +12,13 @@ import numpy as np
 import pytest
 from examples import bars, opened, refusal, rewrite, run, save_bars, spawn
 
-from gpunet import Model, Recipe, networks, recipes
-from gpunet.destination import claim
+from gpunet import Model, Recipe, networks
 from gpunet.errors import ModelFileError, SettingError
+from gpunet.io.destination import claim
 from gpunet.layers import Dense
 from gpunet.losses import CrossEntropy
 from gpunet.optimizers import Sgd
+from gpunet.training import recipes
 
 TRAIN = (
     *("train", "--data", "my bars.npz", "--network", "mlp-6"),
@@ -71,7 +72,7 @@ def test_a_seed_gives_the_same_file_in_any_process_on_any_number_of_cores():
     command = ("train", "--data", "many.npz", "--epochs", 2, "--batch-size", 64, "--distort", 0.5)
     run(*command, "--out", "here")
     run(*command, "--out", "other", "--seed", 1)
-    one_core = "import gpunet.backend.cpu as cpu; cpu.cores = lambda: 1"
+    one_core = "import gpunet.backend.numpy.cpu as cpu; cpu.cores = lambda: 1"
     environment = os.environ | {"PYTHONHASHSEED": "7"}
     spawn(*command, "--out", "there", before=one_core, env=environment).communicate()
     assert Path("there").read_bytes() == Path("here").read_bytes() != Path("other").read_bytes()
@@ -109,11 +110,11 @@ def test_a_checkpoint_outlives_a_release_that_adds_settings():
     recipe = Recipe(3, 8, 0.1, Sgd(), CrossEntropy())
     wanted = attempt(recipe=recipe)
     attempt(2, recipe=recipe)
-    facts, tensors = opened("run")
-    for described in (facts["recipe"], facts["asked"]):
+    metadata, tensors = opened("run")
+    for described in (metadata["recipe"], metadata["asked"]):
         del described["reshuffle"], described["distortion"]["grid"]
-    del facts["run"]["network"]["layers"][-1]["settings"]["activation"]
-    rewrite("run", facts, tensors)
+    del metadata["run"]["network"]["layers"][-1]["settings"]["activation"]
+    rewrite("run", metadata, tensors)
     assert attempt(resume=True, recipe=recipe) == wanted
 
 
@@ -164,8 +165,8 @@ def test_resuming_another_run_is_refused_naming_the_difference(change, differenc
 @pytest.mark.parametrize("position", [-60, 61, 120, 10**6, 60.0])
 def test_a_checkpoint_whose_position_is_off_is_refused(position):
     attempt(2, epochs=3)
-    facts, tensors = opened("run")
-    rewrite("run", facts | {"position": position}, tensors)
+    metadata, tensors = opened("run")
+    rewrite("run", metadata | {"position": position}, tensors)
     with pytest.raises(ModelFileError, match="position"):
         attempt(resume=True, epochs=3)
 
@@ -183,7 +184,7 @@ class Signal:
     def __str__(self):
         return f"""
 import itertools, os, sys
-import gpunet.checkpoint, gpunet.model
+import gpunet.training.checkpoint, gpunet.model
 events, calls = itertools.count(1), itertools.count()
 def on_call(*details):
     if next(calls) == {self.calls}:
@@ -195,7 +196,7 @@ def fit(*arguments, fit=gpunet.model.Model.fit, **keywords):
     sys.addaudithook(on_event) if {self.count} else sys.setprofile(on_call)
     return fit(*arguments, **keywords)
 gpunet.model.Model.fit = fit
-gpunet.checkpoint.Checkpoint.due = True
+gpunet.training.checkpoint.Checkpoint.due = True
 """
 
 

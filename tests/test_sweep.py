@@ -45,7 +45,7 @@ def alone(seed, device="cpu", engine="auto", **settings):
 
 def assert_same_weights(run, model):
     saved = gpunet.load(run.model_file, device="cpu")
-    np.testing.assert_array_equal(saved.record.vector, model.record.vector)
+    np.testing.assert_array_equal(saved.state.vector, model.state.vector)
 
 
 def files(folder):

@@ -14,13 +14,13 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpunet
-from gpunet import training
-from gpunet.backend import blas
-from gpunet.backend.numpy_plan import NumpyPlan
+from gpunet.backend.numpy import blas
+from gpunet.backend.numpy.numpy_plan import NumpyPlan
 from gpunet.engines import team
 from gpunet.engines.helpers import helpers
 from gpunet.errors import WorkerError
 from gpunet.layers import Conv, Custom
+from gpunet.training import loop
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="helper processes are Linux's")
 
@@ -50,7 +50,7 @@ def lenet(workers):
 def trained(workers, digits):
     model = lenet(workers)
     history = model.fit(*digits, epochs=1, batch_size=200, distort=0.5)
-    return history, model.record.vector.tobytes(), model.outputs(digits[0]).tobytes()
+    return history, model.state.vector.tobytes(), model.outputs(digits[0]).tobytes()
 
 
 @pytest.mark.parametrize("workers", [2, 3, 4])
@@ -205,11 +205,11 @@ def test_large_dense_layers_follow_the_gradient_whoever_updates_them(batch_size,
             x, y, epochs=1, batch_size=batch_size, optimizer="sgd", schedule="constant", lr=0.01
         )
 
-    by_hand, order = models[2], training._random((0, 0), training._ORDER, 0).permutation(len(x))
+    by_hand, order = models[2], loop._random((0, 0), loop._ORDER, 0).permutation(len(x))
     for start in range(0, len(x), batch_size):
         rows = order[start : start + batch_size]
         gradients = by_hand.gradients(x[rows], y[rows])[1]
         by_hand.set_parameters({n: w - 0.01 * gradients[n] for n, w in by_hand.parameters.items()})
 
-    np.testing.assert_array_equal(models[0].record.vector, models[1].record.vector)
-    np.testing.assert_allclose(models[0].record.vector, by_hand.record.vector, atol=1e-7)
+    np.testing.assert_array_equal(models[0].state.vector, models[1].state.vector)
+    np.testing.assert_allclose(models[0].state.vector, by_hand.state.vector, atol=1e-7)

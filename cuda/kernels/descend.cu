@@ -34,11 +34,11 @@ descend(float* states, const unsigned char* __restrict__ data, float scale, floa
         for (int k = 0; k < Optimizer::COEFFICIENTS; k++)
             c[k] = coefficients[(start + n) * Optimizer::COEFFICIENTS + k];
 
-        Intake::take(block, data, sample, warps + (start + n) * Intake::WARP_FLOATS, scale, offset);
+        Inputs::take(block, data, sample, warps + (start + n) * Inputs::WARP_FLOATS, scale, offset);
         Net::forward(block);
         const Step step = {records + model * RECORD, c};
         Net::backward<Loss, Optimizer>(block, step, target, 1.0f, losses + start + n);
-        update_summed<SUMMED>(block, c);  // The next intake's barrier completes it.
+        update_summed<SUMMED>(block, c);  // The next input's barrier completes it.
     }
     __syncthreads();
     copy<RESIDENT>(block.state, shared + WEIGHTS_AT);

@@ -19,7 +19,7 @@ differentiate(float* states, const unsigned char* __restrict__ data, float scale
         const int sample = next;
         if (n + gridDim.x < count) next = samples[start + n + gridDim.x];
         const Wanted target(labels, wanted, sample);
-        Intake::take(block, data, sample, warps + (start + n) * Intake::WARP_FLOATS, scale, offset);
+        Inputs::take(block, data, sample, warps + (start + n) * Inputs::WARP_FLOATS, scale, offset);
         Net::forward(block);
         const Step step = {records + (model * count + n) * RECORD, nullptr};
         Net::backward<Loss, Frozen>(block, step, target, share, losses + start + n);

@@ -8,7 +8,7 @@ infer(float* weights, const unsigned char* __restrict__ data, float scale, float
     Block block = {shared, weights};
     Net::prepare(block);
     for (int n = blockIdx.x; n < count; n += gridDim.x) {
-        Intake::take(block, data, first + n, nullptr, scale, offset);
+        Inputs::take(block, data, first + n, nullptr, scale, offset);
         Net::forward(block);
         float* row = outputs + (first + n) * Output::UNITS;
         for_each<Output::UNITS>([&](int i) { row[i] = Output::in(block)[i]; });

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from gpunet.data.labels import is_one_hot, settle
+from gpunet.core.labels import is_one_hot
+from gpunet.data.labels import settle
 from gpunet.data.limits import check_count, check_size
 from gpunet.data.samples import Array, Samples
 from gpunet.errors import DataError

@@ -7,9 +7,10 @@ from itertools import chain
 
 import numpy as np
 
+from gpunet.core.labels import is_whole
 from gpunet.data.arrays import correlation, square_side
 from gpunet.data.grid import LABEL_NAMES, Grid
-from gpunet.data.labels import FEW, is_whole
+from gpunet.data.labels import FEW
 from gpunet.data.numerals import MISSING, number
 from gpunet.errors import DataError
 

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from gpunet.data.labels import from_text, natural_key
+from gpunet.core.labels import natural_key
+from gpunet.data.labels import from_text
 from gpunet.data.limits import check_size
 from gpunet.data.reading import Half, Part, Request, Shape
 from gpunet.data.samples import Samples
 from gpunet.errors import DataError, LimitError
-from gpunet.pictures.files import SUFFIXES, open_picture, resize
+from gpunet.preprocessing.image_files import SUFFIXES, open_picture, resize
 
 HALVES = {
     "train": ("train", "training"),

@@ -6,8 +6,6 @@ MAX_BYTES = 8 << 30  # of one array; MNIST's training pictures are 47 MB
 MAX_SAMPLES = 10_000_000
 MAX_COLUMNS = 200_000  # of a table; a 256x256 colour picture has 196,608 values
 MAX_LINE = 8 << 20  # characters in one line of a table
-MAX_CLASSES = 65_536
-MAX_LABEL = 200  # characters; NumPy pads every text label to the longest
 
 # Small arrays may be packed as tightly as they like: sorted labels shrink a thousandfold.
 # MNIST's pictures shrink fivefold.

@@ -47,7 +47,7 @@ def load(
     task: "classify" or "regress", for numeric labels that could be either.
     shape: what picture files are brought to, (C, H, W) or (H, W); by default it suits them.
     prepare: turns an opened picture and a shape (C, H, W) into a uint8 sample of that shape;
-        by default `gpunet.pictures.files.resize`.
+        by default `gpunet.preprocessing.image_files.resize`.
     columns: the features to take from a table with a header, in this order.
     report: is told when a download starts.
     tuning: the data is for a model that has its classes already. One class will do, the test set

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from gpunet import cache
+from gpunet.backend import cache
 from gpunet.data import idx
 from gpunet.data.reading import Half, Part, Report, Request
 from gpunet.data.samples import Array, Classes, Samples

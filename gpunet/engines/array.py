@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from gpunet.backend import loops
 from gpunet.backend.base import Array, Backend, to_host
-from gpunet.engines.base import Engine, Feed, Job, Steps, Trainer
+from gpunet.backend.numpy import loops
+from gpunet.core.network import Network
+from gpunet.core.scaling import InputTransform
+from gpunet.engines.base import Engine, Job, Steps, Trainer
 from gpunet.engines.descent import Descent
 from gpunet.engines.forward import Inference, InferenceTeam, head_pays
 from gpunet.engines.passes import Backward, Forward
 from gpunet.engines.team import Team
 from gpunet.engines.tiles import MAX_SHARDS, tile_size
 from gpunet.losses import Loss
-from gpunet.network import Network
 from gpunet.optimizers import Adam, Optimizer
 
 _KEPT_TEAMS = 6
@@ -38,8 +39,10 @@ class ArrayEngine(Engine):
         self._hire = lru_cache(1)(lambda task, workers, pid: Team(task, backend, workers))
         self._tile_size = cache(partial(tile_size, network, backend))
         self._teams = lru_cache(_KEPT_TEAMS)(
-            lambda feed, stored, first, tile, head, workers, pid: InferenceTeam(
-                Inference(network, backend.dtype, stored, tile, feed, first, head), backend, workers
+            lambda transform, stored, first, tile, head, workers, pid: InferenceTeam(
+                Inference(network, backend.dtype, stored, tile, transform, first, head),
+                backend,
+                workers,
             )
         )
         self._kept: tuple[Any, Array, Backward] | None = None
@@ -48,45 +51,47 @@ class ArrayEngine(Engine):
         if parameters is not self._vector:
             self._vector = parameters.copy() if parameters.flags.writeable else parameters
 
-    def outputs(self, feed: Feed, inputs: Array) -> Array:
-        return self._infer(feed, inputs, len(self.network.stages) - 1)[0]
+    def outputs(self, transform: InputTransform, inputs: Array) -> Array:
+        return self._infer(transform, inputs, len(self.network.stages) - 1)[0]
 
-    def activations(self, feed: Feed, inputs: Array) -> list[Array]:
+    def activations(self, transform: InputTransform, inputs: Array) -> list[Array]:
         """Every layer's outputs, each (samples, *its shape)."""
-        layers = zip(self.network.stages, self._infer(feed, inputs, 0), strict=True)
+        layers = zip(self.network.stages, self._infer(transform, inputs, 0), strict=True)
         return [y.reshape(-1, *stage.output) for stage, y in layers]
 
     def gradients(
-        self, feed: Feed, loss: Loss, inputs: Array, targets: Array
+        self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array
     ) -> tuple[float, Array]:
-        return self._mean(feed, loss, inputs, targets, curvature=False)
+        return self._mean(transform, loss, inputs, targets, curvature=False)
 
-    def curvature(self, feed: Feed, loss: Loss, inputs: Array, targets: Array) -> Array:
+    def curvature(
+        self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array
+    ) -> Array:
         """The mean Gauss-Newton diagonal, as a flat host vector."""
-        return self._mean(feed, loss, inputs, targets, curvature=True)[1]
+        return self._mean(transform, loss, inputs, targets, curvature=True)[1]
 
     def trainer(self, job: Job, models: int = 1, steps: int = 0) -> Trainer:
         joined = joining_pays(self.network, job.optimizer, job.batch_size, models * steps)
         joined &= self.backend.name == "cpu"
         return ArrayTrainer(self.network, self.backend, job, models, joined, self._hire)
 
-    def _infer(self, feed: Feed, inputs: Array, first: int) -> list[Array]:
+    def _infer(self, transform: InputTransform, inputs: Array, first: int) -> list[Array]:
         """The outputs of the layers from `first` on, a row per sample."""
         count = 1 << (len(inputs) - 1).bit_length()  # a few teams serve every count
         tile = self._tile_size(count)
         workers = min(self.backend.threads, MAX_SHARDS, count // tile)
         head = count if self.backend.name == "cpu" and head_pays(self.network, count, tile) else 0
         # A forked child shares a team's memory with its parent, so it must make its own.
-        team = self._teams(feed, inputs.dtype, first, tile, head, workers, os.getpid())
+        team = self._teams(transform, inputs.dtype, first, tile, head, workers, os.getpid())
         return team.infer(self._vector, self.backend.put(inputs))
 
     def _mean(
-        self, feed: Feed, loss: Loss, inputs: Array, targets: Array, curvature: bool
+        self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array, curvature: bool
     ) -> tuple[float, Array]:
         network, backend, count = self.network, self.backend, len(inputs)
         inputs, targets = backend.put(inputs), backend.put(targets)
         tile = self._tile_size(count)
-        backward = self._passes(feed, loss, inputs.dtype, tile, targets.ndim == 1, curvature)
+        backward = self._passes(transform, loss, inputs.dtype, tile, targets.ndim == 1, curvature)
         zeros = backward.forward.plan.zeros
         losses, gradient = zeros(count), zeros(network.parameters)
         for start in range(0, count, tile):
@@ -96,17 +101,23 @@ class ArrayEngine(Engine):
         return float(to_host(losses).mean(dtype=np.float64)), to_host(gradient)
 
     def _passes(
-        self, feed: Feed, loss: Loss, stored: Any, tile: int, classes: bool, curvature: bool
+        self,
+        transform: InputTransform,
+        loss: Loss,
+        stored: Any,
+        tile: int,
+        classes: bool,
+        curvature: bool,
     ) -> Backward:
         """A plan with the loaded parameters. The curvature's is kept, since every epoch of every
         model asks for it, and on a GPU recording it takes longer than running it."""
         network, backend = self.network, self.backend
-        key = feed, loss, stored, tile, classes, curvature
+        key = transform, loss, stored, tile, classes, curvature
         if self._kept and self._kept[0] == key:
             _, parameters, backward = self._kept
         else:
             parameters = backend.xp.empty(network.size, backend.dtype)
-            forward = Forward(network, backend, parameters, feed, stored, tile)
+            forward = Forward(network, backend, parameters, transform, stored, tile)
             backward = Backward(forward, loss, classes, curvature)
             if curvature:
                 self._kept = key, parameters, backward
@@ -158,10 +169,10 @@ class ArrayTrainer(Trainer):
     def run(self, steps: Sequence[Steps]) -> list[float]:
         assert self._team, "set_data comes first"
         losses = []
-        for state, stretch in zip(self._states, steps, strict=True):
+        for state, chunk in zip(self._states, steps, strict=True):
             for n, row in enumerate(state):
                 self._team.shared[f"state{n}"][...] = row
-            losses.append(self._run(self._team, stretch))
+            losses.append(self._run(self._team, chunk))
             for n, row in enumerate(state):
                 row[...] = self._team.shared[f"state{n}"]
         return losses

@@ -11,33 +11,20 @@ Both may be on the host or on the engine's device.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from gpunet.backend.base import Array, Backend
-from gpunet.backend.geometry import Volume
+from gpunet.core.network import Network
+from gpunet.core.scaling import InputTransform
 from gpunet.losses import Loss
-from gpunet.network import Network
 from gpunet.optimizers import Optimizer
-
-
-class Feed(NamedTuple):
-    """How a stored sample becomes the network's input: warp it, pad it, then scale it.
-
-    A network with a flat input takes the sample in its stored order. Any other gets it in the
-    middle of its input, among stored zeros, with (spare // 2) rows above and columns to the left.
-    """
-
-    shape: Volume
-    scale: float = 1.0
-    offset: float = 0.0
-    """input = scale * stored + offset"""
 
 
 @dataclass(frozen=True)
 class Job:
     """What stays the same throughout a run, and for all models that train together."""
 
-    feed: Feed
+    transform: InputTransform
     loss: Loss
     optimizer: Optimizer
     batch_size: int
@@ -47,14 +34,14 @@ class Job:
 
 @dataclass(frozen=True)
 class Steps:
-    """A stretch of one model's training, in host arrays. Only the last batch may be short."""
+    """A chunk of one model's training, in host arrays. Only the last batch may be short."""
 
     samples: Array
     """(n,) int32: the rows of the data, batch after batch."""
     coefficients: Array
     """(batches, k) float32, from `Optimizer.coefficients`."""
     warps: Array | None = None
-    """(n, 2, warp_terms) float32; see `gpunet.distortion`."""
+    """(n, 2, warp_terms) float32; see `gpunet.engines.warp`."""
 
 
 class Trainer(ABC):
@@ -99,12 +86,12 @@ class Engine(ABC):
         """Take the flat host vector that `outputs` and `gradients` use."""
 
     @abstractmethod
-    def outputs(self, feed: Feed, inputs: Array) -> Array:
+    def outputs(self, transform: InputTransform, inputs: Array) -> Array:
         """(samples, network.outputs), a new array on the device."""
 
     @abstractmethod
     def gradients(
-        self, feed: Feed, loss: Loss, inputs: Array, targets: Array
+        self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array
     ) -> tuple[float, Array]:
         """The mean loss, and its gradient by the trainable parameters as a flat host vector."""
 

@@ -5,14 +5,14 @@ import warnings
 from functools import lru_cache, partial
 from threading import Lock
 
-from gpunet.backend import devices
 from gpunet.backend.base import Backend
-from gpunet.backend.cpu import CpuBackend
+from gpunet.backend.cupy import devices
+from gpunet.backend.numpy.cpu import CpuBackend
+from gpunet.core.network import Network
 from gpunet.engines import self_check
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.base import Engine, Job
 from gpunet.errors import DeviceError, LimitError, SettingError
-from gpunet.network import Network
 from gpunet.optimizers import LevenbergMarquardt
 
 ENGINES = ("auto", "array", "fused")

@@ -7,16 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from gpunet.backend import loops
 from gpunet.backend.base import Array, Backend, Plan
-from gpunet.distortion import Warper
+from gpunet.backend.numpy import loops
+from gpunet.core.network import Slot, Stage
 from gpunet.engines.base import Job
 from gpunet.engines.head import Head, can_lead, own_rows
 from gpunet.engines.shards import Shards
 from gpunet.engines.task import Buffers, Meet, Shared, Work
 from gpunet.engines.tiles import MAX_SHARDS, STAGED_VALUES, Tiled
+from gpunet.engines.warp import Warper
 from gpunet.layers import Dense
-from gpunet.network import Slot, Stage
 
 _BLOCK = 32_768
 """Parameters per run of the optimizer's passes on a CPU, so that all but the first hit cache."""
@@ -106,7 +106,7 @@ class Descent(Tiled):
 
     def buffers(self) -> Buffers:
         network, job, batch, real = self.network, self.job, self.job.batch_size, self.dtype
-        values = math.prod(job.feed.shape)
+        values = math.prod(job.transform.shape)
         steps = max(1, STAGED_VALUES // (batch * (2 * values + network.outputs + 64)))
         if self.on_cpu:
             steps = min(steps, math.ceil(_STAGED_UPDATES / network.parameters))
@@ -138,7 +138,7 @@ class Descent(Tiled):
             slot = self.factored[self.head]
             weight = shared["state0"][slot.start : slot.stop].reshape(slot.shape)
             blocks = self._row_blocks(slot, worker, workers)
-            head = Head(backend, self.job.feed, weight, blocks, shared["head"])
+            head = Head(backend, self.job.transform, weight, blocks, shared["head"])
             shared = {**shared, f"x {self.head}": head.x}
         update, samples = backend.plan(), shared[self.samples]
         coefficients = update.zeros(shared["coefficients"].shape[1])
@@ -170,7 +170,7 @@ class Descent(Tiled):
 
     def _warping(self, backend: Backend, shared: Shared, worker: int, workers: int) -> Work:
         """From "inputs" to "warped", ahead of the steps and in groups that suit the cache."""
-        shape = self.job.feed.shape
+        shape = self.job.transform.shape
         group = math.ceil(_WARPED_PIXELS / math.prod(shape)) if self.on_cpu else self.tile
         warper = Warper(backend.plan(), shape, self.job.warp_terms, group)
 

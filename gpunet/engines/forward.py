@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpunet.backend.base import Array, Backend
-from gpunet.engines.base import Feed
+from gpunet.core.network import Network
+from gpunet.core.scaling import InputTransform
 from gpunet.engines.head import Head, can_lead, headless, own_rows
 from gpunet.engines.passes import Forward
 from gpunet.engines.task import Buffers, Meet, Shared, Work
 from gpunet.engines.team import Team
 from gpunet.engines.tiles import MAX_SHARDS, STAGED_VALUES, Tiled
-from gpunet.network import Network
 
 _HEAD_SAMPLES = 32
 """Two tiles of 16 wait for their weights. Larger ones do not, and smaller ones gain nothing."""
@@ -34,7 +34,7 @@ class Inference(Tiled):
     "version" counts the changes of the parameters. A GPU's plans keep nothing that it outdates.
     """
 
-    feed: Feed
+    transform: InputTransform
     first: int
     head: int
     """How many samples a head takes, or 0 without one: see `engines.head`."""
@@ -45,7 +45,7 @@ class Inference(Tiled):
         if self.head:
             return self.head
         stages = self.network.stages[self.first :]
-        values = math.prod(self.feed.shape) + sum(math.prod(stage.output) for stage in stages)
+        values = math.prod(self.transform.shape) + sum(math.prod(stage.output) for stage in stages)
         group = self.tile * MAX_SHARDS
         return group * (STAGED_VALUES // (group * values)) or 2 * self.tile
 
@@ -55,24 +55,24 @@ class Inference(Tiled):
             "parameters": ((self.network.size,), self.dtype),
             "version": ((1,), np.int64),
             "head": ((self.head, *self.network.stages[0].output), self.dtype),
-            "inputs": ((self.capacity, math.prod(self.feed.shape)), self.stored),
+            "inputs": ((self.capacity, math.prod(self.transform.shape)), self.stored),
             **{str(n): ((self.capacity, math.prod(s.output)), self.dtype) for n, s in stages},
         }
 
     def prepare(self, backend: Backend, shared: Shared, worker: int, workers: int) -> Work:
-        network, feed, tile = self.network, self.feed, self.tile
+        network, transform, tile = self.network, self.transform, self.tile
         parameters, inputs, head = shared["parameters"], shared["inputs"], None
         if self.head:
             weight = network.views(parameters)[f"{network.stages[0].name}.weight"]
             rows = own_rows(len(weight), MAX_SHARDS, worker, workers)
-            head = Head(backend, feed, weight, rows, shared["head"])
-            network, feed = headless(network)
+            head = Head(backend, transform, weight, rows, shared["head"])
+            network, transform = headless(network)
             parameters, inputs = parameters[weight.size :], shared["head"]
         forward = Forward(
             network,
             backend,
             parameters,
-            feed,
+            transform,
             inputs.dtype,
             tile,
             every_layer=self.first == 0,

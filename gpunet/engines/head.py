@@ -13,21 +13,26 @@ from itertools import pairwise
 
 from gpunet.backend.base import Array, Backend, Plan
 from gpunet.backend.geometry import Shape, volume
-from gpunet.engines.base import Feed
+from gpunet.core.network import Network
+from gpunet.core.scaling import InputTransform
 from gpunet.engines.passes import plan_scaling
 from gpunet.layers import Dense
-from gpunet.layers.base import Layer, Site
-from gpunet.network import Network
+from gpunet.layers.base import Layer, LayerContext
 
 
 class Head:
     """One worker's blocks of rows of `sums` = x @ weight.T."""
 
     def __init__(
-        self, backend: Backend, feed: Feed, weight: Array, blocks: Sequence[slice], sums: Array
+        self,
+        backend: Backend,
+        transform: InputTransform,
+        weight: Array,
+        blocks: Sequence[slice],
+        sums: Array,
     ) -> None:
         self._plan = plan = backend.plan()
-        self.x = plan_scaling(plan, feed, plan.zeros(len(sums), weight.shape[1]))
+        self.x = plan_scaling(plan, transform, plan.zeros(len(sums), weight.shape[1]))
         for rows in reversed(blocks):  # the last to be updated are still in cache
             plan.matmul(self.x, weight[rows].T, out=sums[:, rows])
 
@@ -48,11 +53,11 @@ def own_rows(units: int, blocks: int, worker: int, workers: int) -> list[slice]:
     return [slice(a, b) for a, b in pairwise(n * units // blocks for n in own) if a < b]
 
 
-def headless(network: Network) -> tuple[Network, Feed]:
+def headless(network: Network) -> tuple[Network, InputTransform]:
     """The network from the first layer's sums on. Its parameters are those after that weight."""
     first = network.stages[0]
     bias = _Bias(activation=first.layer.activation, name=first.name)
-    return Network(first.output, [bias, *network.layers[1:]]), Feed(volume(first.output))
+    return Network(first.output, [bias, *network.layers[1:]]), InputTransform(volume(first.output))
 
 
 @dataclass(frozen=True)
@@ -68,9 +73,9 @@ class _Bias(Layer):
     def connections(self, shape: Shape) -> int:
         return math.prod(shape)
 
-    def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, None]:
-        return site.add_bias(plan, x), None
+    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, None]:
+        return context.add_bias(plan, x), None
 
-    def plan_backward(self, plan: Plan, site: Site, saved: None, dy: Array) -> None:
-        site.sum_bias(plan, dy)
-        plan.copy(plan.flatten(dy).T, site.factors["dy"])
+    def plan_backward(self, plan: Plan, context: LayerContext, saved: None, dy: Array) -> None:
+        context.sum_bias(plan, dy)
+        plan.copy(plan.flatten(dy).T, context.factors["dy"])

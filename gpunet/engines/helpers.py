@@ -23,8 +23,8 @@ from threading import Lock
 
 import numpy as np
 
-from gpunet.backend.cpu import CpuBackend
-from gpunet.backend.numpy_plan import CACHE_LINE
+from gpunet.backend.numpy.cpu import CpuBackend
+from gpunet.backend.numpy.numpy_plan import CACHE_LINE
 from gpunet.engines.task import Shared, Task, Work, perform
 from gpunet.errors import WorkerError
 

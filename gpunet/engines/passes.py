@@ -10,12 +10,12 @@ import numpy as np
 
 from gpunet.backend.base import Array, Backend, Plan, samples_last
 from gpunet.backend.geometry import volume
-from gpunet.engines.base import Feed
+from gpunet.core.network import Network, Stage
+from gpunet.core.scaling import InputTransform
 from gpunet.layers import Conv, Dense, MaxPool
 from gpunet.layers.activations import ACTIVATIONS, Activation
-from gpunet.layers.base import Site
+from gpunet.layers.base import LayerContext
 from gpunet.losses import Loss
-from gpunet.network import Network, Stage
 
 _NARROW = 128
 """Up to so many units, a product loses less by a transposed input than transposing it costs."""
@@ -33,7 +33,7 @@ class Forward:
         network: Network,
         backend: Backend,
         parameters: Array,
-        feed: Feed,
+        transform: InputTransform,
         stored: Any,
         samples: int,
         every_layer: bool = False,
@@ -42,50 +42,50 @@ class Forward:
         self.network, self.samples = network, samples
         self.plan = plan = backend.plan(parameters if fixed else None)
         self._parameters = network.views(parameters)
-        self.inputs = plan.zeros(samples, math.prod(feed.shape), dtype=stored)
-        self.duties = _duties(network, every_layer)
+        self.inputs = plan.zeros(samples, math.prod(transform.shape), dtype=stored)
+        self.ops = _layer_ops(network, every_layer)
         self.activations: list[Array] = []
         self.saved: list[Any] = []
-        x = self._intake(feed)
-        for duty in self.duties:
-            x, saved = duty.stage.layer.plan_forward(plan, self.site(duty, {}), x)
-            if duty.function:
-                duty.function.plan_forward(plan, x)
+        x = self._inputs(transform)
+        for op in self.ops:
+            x, saved = op.stage.layer.plan_forward(plan, self.context(op, {}), x)
+            if op.function:
+                op.function.plan_forward(plan, x)
             self.activations.append(x)
             self.saved.append(saved)
         self.outputs = plan.flatten(x)
 
-    def site(self, duty: "Duty", gradients: dict[str, Array]) -> Site:
+    def context(self, op: "LayerOp", gradients: dict[str, Array]) -> LayerContext:
         def own(views: dict[str, Array]) -> dict[str, Array]:
-            return {name: views[key] for name, key in duty.parameters.items() if key in views}
+            return {name: views[key] for name, key in op.parameters.items() if key in views}
 
-        first = duty is self.duties[0]
-        return Site(duty.stage.input, own(self._parameters), own(gradients), first)
+        first = op is self.ops[0]
+        return LayerContext(op.stage.input, own(self._parameters), own(gradients), first)
 
-    def _intake(self, feed: Feed) -> Array:
+    def _inputs(self, transform: InputTransform) -> Array:
         """Samples are moved to the last axis as they are stored, which is mostly as bytes."""
         plan, shape = self.plan, self.network.input_shape
         first = self.network.layers[0]
         narrow = type(first) is Dense and (first.units <= _NARROW or self.samples == 1)
         if narrow and len(shape) == 1 and plan.backend.name == "cpu":
-            return plan_scaling(plan, feed, plan.copy(self.inputs)).T[None, :, None]
+            return plan_scaling(plan, transform, plan.copy(self.inputs)).T[None, :, None]
         x = plan.maps(shape, self.samples)
         ready = x.dtype == self.inputs.dtype and x.size == self.inputs.size
         framed = x if ready else plan.zeros(*x.shape, dtype=self.inputs.dtype)
         if len(shape) == 1:
             plan.copy(self.inputs.T, framed.reshape(-1, self.samples))
         else:
-            _, height, width = feed.shape
+            _, height, width = transform.shape
             top, left = (volume(shape)[1] - height) // 2, (volume(shape)[2] - width) // 2
             inside = framed[top : top + height, :, left : left + width]
-            plan.copy(samples_last(self.inputs.reshape(-1, *feed.shape)), inside)
-        return plan_scaling(plan, feed, x if ready else plan.copy(framed, x))
+            plan.copy(samples_last(self.inputs.reshape(-1, *transform.shape)), inside)
+        return plan_scaling(plan, transform, x if ready else plan.copy(framed, x))
 
 
-def plan_scaling(plan: Plan, feed: Feed, x: Array) -> Array:
+def plan_scaling(plan: Plan, transform: InputTransform, x: Array) -> Array:
     """Stored values become the network's inputs, in place."""
-    if (feed.scale, feed.offset) != (1, 0):
-        plan.add(plan.multiply(x, feed.scale, out=x), feed.offset, out=x)
+    if (transform.scale, transform.offset) != (1, 0):
+        plan.add(plan.multiply(x, transform.scale, out=x), transform.offset, out=x)
     return x
 
 
@@ -128,19 +128,19 @@ class Backward:
 
         gradients = network.views(self.gradient)
         self.factors: dict[str, dict[str, Array]] = {}
-        trail = zip(forward.duties, forward.activations, forward.saved, strict=True)
-        for duty, y, saved in reversed(list(trail)):
-            stage = duty.stage
-            if duty.function:
-                slope = duty.function.plan_slope(plan, y)
+        trail = zip(forward.ops, forward.activations, forward.saved, strict=True)
+        for op, y, saved in reversed(list(trail)):
+            stage = op.stage
+            if op.function:
+                slope = op.function.plan_slope(plan, y)
                 for _ in range(2 if curvature else 1):
                     plan.multiply(dy, slope, out=dy)
             step = stage.layer.plan_curvature if curvature else stage.layer.plan_backward
-            site = forward.site(duty, gradients)
+            context = forward.context(op, gradients)
             if stage.name in factored:
                 dys, xs = (plan.zeros(samples, math.prod(s)) for s in (stage.output, stage.input))
                 self.factors[stage.name] = {"dy": dys, "x": xs}
-            dy = step(plan, replace(site, factors=self.factors.get(stage.name, {})), saved, dy)
+            dy = step(plan, replace(context, factors=self.factors.get(stage.name, {})), saved, dy)
         self._weighting = (0, 0)
 
     def run(self, inputs: Array, targets: Array, batch: int) -> Array:
@@ -158,7 +158,7 @@ class Backward:
 
 
 @dataclass
-class Duty:
+class LayerOp:
     """A layer with the parameters that it applies, by their full names, and its activation."""
 
     stage: Stage
@@ -166,20 +166,20 @@ class Duty:
     function: Activation | None
 
 
-def _duties(network: Network, every_layer: bool) -> list[Duty]:
+def _layer_ops(network: Network, every_layer: bool) -> list[LayerOp]:
     """Every activation rises, and so does adding a map's bias. Before a max pooling both can
     therefore as well come after it, where there are fewer units."""
-    duties = [
-        Duty(
+    ops = [
+        LayerOp(
             stage,
             {name: f"{stage.name}.{name}" for name in stage.parameter_shapes},
             ACTIVATIONS.get(stage.layer.activation or ""),
         )
         for stage in network.stages
     ]
-    for before, duty in pairwise([] if every_layer else duties):
-        if isinstance(duty.stage.layer, MaxPool):
-            before.function, duty.function = None, before.function
+    for before, op in pairwise([] if every_layer else ops):
+        if isinstance(op.stage.layer, MaxPool):
+            before.function, op.function = None, before.function
             if type(before.stage.layer) is Conv:
-                duty.parameters["bias"] = before.parameters.pop("bias")
-    return duties
+                op.parameters["bias"] = before.parameters.pop("bias")
+    return ops

@@ -9,16 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from gpunet import cache, recipes
-from gpunet.backend import devices
+from gpunet.backend import cache
 from gpunet.backend.base import Array, to_host
-from gpunet.backend.cpu import CpuBackend
+from gpunet.backend.cupy import devices
 from gpunet.backend.geometry import framed, volume
+from gpunet.backend.numpy.cpu import CpuBackend
+from gpunet.core.network import Network
+from gpunet.core.scaling import InputTransform
 from gpunet.engines.array import ArrayEngine
-from gpunet.engines.base import Engine, Feed, Job, Steps, Trainer
+from gpunet.engines.base import Engine, Job, Steps, Trainer
 from gpunet.errors import DeviceError, LimitError
 from gpunet.layers import BUILT_IN
-from gpunet.network import Network
+from gpunet.training import recipes
 
 SAMPLES = 4
 
@@ -41,7 +43,7 @@ class Trial:
         pictures, classes = len(shape) == 3, network.gives_distances or network.outputs > 1
         inner = shape[0], *(side - 4 for side in shape[1:])
         stored = volume(inner if pictures and framed(inner) == shape else shape)
-        self.feed = Feed(stored, 1 / 128, -1.0)
+        self.transform = InputTransform(stored, 1 / 128, -1.0)
         self.recipe = recipes.fast(recipes.Problem(network, samples, pictures, classes))
         self.inputs = self._random.integers(0, 256, (samples, math.prod(stored)), np.uint8)
         if classes:
@@ -55,7 +57,9 @@ class Trial:
     def trainer(self, engine: Engine, batch_size: int) -> Trainer:
         recipe = self.recipe
         terms = recipe.distortion.terms if recipe.distort else 0
-        trainer = engine.trainer(Job(self.feed, recipe.loss, recipe.optimizer, batch_size, terms))
+        trainer = engine.trainer(
+            Job(self.transform, recipe.loss, recipe.optimizer, batch_size, terms)
+        )
         trainer.set_data(self.inputs, self.targets)
         trainer.set_state(0, self.state)
         return trainer
@@ -66,7 +70,7 @@ class Trial:
         warps = None
         if recipe.distort:
             uniform = self._random.random((len(samples), recipe.distortion.draws))
-            warps = recipe.distortion.warps(uniform, recipe.distort, self.feed.shape)
+            warps = recipe.distortion.warps(uniform, recipe.distort, self.transform.shape)
         return Steps(samples % len(self.inputs), coefficients.astype(np.float32), warps)
 
     def difference(self, engine: Engine) -> float:
@@ -94,7 +98,7 @@ class Trial:
         """Arrays to compare, each with the size below which it is only rounding."""
         with engine.backend.active():
             engine.load(self.state[0])
-            results = [(to_host(engine.outputs(self.feed, self.inputs)), 0.0)]
+            results = [(to_host(engine.outputs(self.transform, self.inputs)), 0.0)]
             if self.network.parameters:
                 trainer = self.trainer(engine, len(step.samples))
                 results.append((np.array(trainer.run([step])), 1e-3))
@@ -145,8 +149,8 @@ def _verdict_file(engine: Engine, samples: int) -> Path | None:
         return None
     backend, cupy = engine.backend, engine.backend.xp
     versions = cupy.__version__, cupy.cuda.nvrtc.getVersion(), devices.driver_version()
-    facts = engine.name, engine.network, samples, backend.name, backend.hardware, versions
-    digest = hashlib.sha256(repr(facts).encode())
+    metadata = engine.name, engine.network, samples, backend.name, backend.hardware, versions
+    digest = hashlib.sha256(repr(metadata).encode())
     for source in _kernel_sources():
         digest.update(source.read_bytes())
     return cache.folder() / "verdicts" / digest.hexdigest()[:32]

@@ -18,9 +18,9 @@ class Shards:
         self, task: "Descent", backend: Backend, shared: Shared, worker: int, workers: int
     ) -> None:
         self._task, self._shared, job = task, shared, task.job
-        network, feed, self._samples = task.network, job.feed, shared[task.samples]
+        network, transform, self._samples = task.network, job.transform, shared[task.samples]
         if task.head:
-            (network, feed), self._samples = headless(network), shared["head"]
+            (network, transform), self._samples = headless(network), shared["head"]
         self._own = range(worker, task.shards, workers)
         skipped = task.network.size - network.size
         self._sums = [shared[f"sum{n}"][skipped:] for n in range(task.shards)]
@@ -29,7 +29,7 @@ class Shards:
         # With several tiles a step, the weights are arranged once for all. With one, a worker
         # needs no gradient of its own to add from.
         several, stored = workers * task.tile < job.batch_size, self._samples.dtype
-        forward = Forward(network, backend, parameters, feed, stored, task.tile, fixed=several)
+        forward = Forward(network, backend, parameters, transform, stored, task.tile, fixed=several)
         direct = None if several else self._sums[worker]
         self._backward = backward = Backward(
             forward, job.loss, task.classes, gradient=direct, factored=task.factored

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpunet.backend.base import Backend
+from gpunet.core.network import Network
 from gpunet.engines.task import Task
 from gpunet.layers import BUILT_IN
-from gpunet.network import Network
 
 MAX_SHARDS = 4
 """Each costs a pass over the gradient in every step, whether or not there is a core for it."""

@@ -15,7 +15,7 @@ from gpunet.layers.activations import ACTIVATIONS
 
 
 @dataclass(frozen=True)
-class Site:
+class LayerContext:
     """A layer's place in a running network."""
 
     input: Shape
@@ -73,18 +73,20 @@ class Layer(ABC):
         return {}
 
     @abstractmethod
-    def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Any]:
+    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Any]:
         """The output, in a buffer of its own, and what the backward pass needs of the input."""
 
     @abstractmethod
-    def plan_backward(self, plan: Plan, site: Site, saved: Any, dy: Array) -> Array:
-        """Write `site.gradients`, summed over the samples, and return the gradient by the input
-        (None if `site.first`). May overwrite `saved` and `dy`."""
+    def plan_backward(self, plan: Plan, context: LayerContext, saved: Any, dy: Array) -> Array:
+        """Write `context.gradients`, summed over the samples, and return the gradient by the input
+        (None if `context.first`). May overwrite `saved` and `dy`."""
 
-    def plan_curvature(self, plan: Plan, site: Site, saved: Any, hy: Array) -> Array:
+    def plan_curvature(self, plan: Plan, context: LayerContext, saved: Any, hy: Array) -> Array:
         """The Gauss-Newton diagonal: the backward pass with weights and inputs squared."""
-        squared = {name: plan.square(value) for name, value in site.parameters.items()}
-        return self.plan_backward(plan, replace(site, parameters=squared), plan.square(saved), hy)
+        squared = {name: plan.square(value) for name, value in context.parameters.items()}
+        return self.plan_backward(
+            plan, replace(context, parameters=squared), plan.square(saved), hy
+        )
 
     def _uniform(self, random: np.random.Generator, shape: Shape, fan_in: Any) -> Array:
         """Weights that keep the variance of the signal from layer to layer."""

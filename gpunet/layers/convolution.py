@@ -11,9 +11,9 @@ import numpy as np
 from gpunet.backend.base import Array, Plan
 from gpunet.backend.geometry import Geometry, Shape, Table, volume
 from gpunet.errors import NetworkError
-from gpunet.layers.base import Layer, Site, like, per_axis
+from gpunet.layers.base import Layer, LayerContext, like, per_axis
 from gpunet.layers.dense import Dense
-from gpunet.settings import LARGE, bound
+from gpunet.layers.settings import LARGE, bound
 
 
 @dataclass(frozen=True)
@@ -102,24 +102,24 @@ class Conv(Windowed):
     def parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
         return {"weight": self._kernels_shape(shape), "bias": (self.maps,)}
 
-    def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Array]:
-        geometry = self.geometry(site.input)
+    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Array]:
+        geometry = self.geometry(context.input)
         if geometry.covers_input:
-            return Dense(self.maps).plan_forward(plan, site, x)
-        weight = site.parameters["weight"].reshape(-1, *geometry.size)
+            return Dense(self.maps).plan_forward(plan, context, x)
+        weight = context.parameters["weight"].reshape(-1, *geometry.size)
         y, saved = plan.convolve(x, weight, geometry)
-        return site.add_bias(plan, y), saved
+        return context.add_bias(plan, y), saved
 
-    def plan_backward(self, plan: Plan, site: Site, saved: Array, dy: Array) -> Array:
-        geometry = self.geometry(site.input)
+    def plan_backward(self, plan: Plan, context: LayerContext, saved: Array, dy: Array) -> Array:
+        geometry = self.geometry(context.input)
         if geometry.covers_input:
-            return Dense(self.maps).plan_backward(plan, site, saved, dy)
+            return Dense(self.maps).plan_backward(plan, context, saved, dy)
         kernels = (-1, *geometry.size)
-        site.sum_bias(plan, dy)
-        plan.kernel_gradient(saved, dy, geometry, out=site.gradients["weight"].reshape(kernels))
-        if site.first:
+        context.sum_bias(plan, dy)
+        plan.kernel_gradient(saved, dy, geometry, out=context.gradients["weight"].reshape(kernels))
+        if context.first:
             return None
-        return plan.input_gradient(site.parameters["weight"].reshape(kernels), dy, geometry)
+        return plan.input_gradient(context.parameters["weight"].reshape(kernels), dy, geometry)
 
 
 @dataclass(frozen=True)
@@ -134,21 +134,21 @@ class Local(Windowed):
         output = self.output_shape(shape)
         return {"weight": (*output[1:], *self._kernels_shape(shape)), "bias": output}
 
-    def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Array]:
-        geometry, samples = self.geometry(site.input), x.shape[3]
+    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Array]:
+        geometry, samples = self.geometry(context.input), x.shape[3]
         maps, rows, columns = geometry.output
         windows = plan.im2col(x, geometry)
-        y = plan.matmul(self._matrices(plan, site), windows.transpose(1, 0, 2))
+        y = plan.matmul(self._matrices(plan, context), windows.transpose(1, 0, 2))
         y = y.reshape(rows, columns, maps, samples).transpose(0, 2, 1, 3)
-        bias = site.parameters["bias"].reshape(maps, rows, columns, 1).transpose(1, 0, 2, 3)
+        bias = context.parameters["bias"].reshape(maps, rows, columns, 1).transpose(1, 0, 2, 3)
         return plan.add(y, bias), windows
 
-    def plan_backward(self, plan: Plan, site: Site, saved: Array, dy: Array) -> Array:
-        geometry, samples = self.geometry(site.input), dy.shape[3]
+    def plan_backward(self, plan: Plan, context: LayerContext, saved: Array, dy: Array) -> Array:
+        geometry, samples = self.geometry(context.input), dy.shape[3]
         positions = saved.shape[1]
-        plan.sum(plan.flatten(dy), 1, out=site.gradients["bias"].reshape(-1))
+        plan.sum(plan.flatten(dy), 1, out=context.gradients["bias"].reshape(-1))
         dy = plan.copy(dy.transpose(0, 2, 1, 3)).reshape(positions, self.maps, samples)
-        gradient = site.gradients["weight"].reshape(
+        gradient = context.gradients["weight"].reshape(
             positions, self.maps if not self.table else 1, -1
         )
         if self.table:
@@ -157,15 +157,15 @@ class Local(Windowed):
                 plan.copy(dense, out=kept)
         else:
             plan.matmul(dy, saved.transpose(1, 2, 0), out=gradient)
-        if site.first:
+        if context.first:
             return None
-        matrices = self._matrices(plan, site).transpose(0, 2, 1)
+        matrices = self._matrices(plan, context).transpose(0, 2, 1)
         plan.matmul(matrices, dy, out=saved.transpose(1, 0, 2))
         return plan.col2im(saved, geometry)
 
-    def _matrices(self, plan: Plan, site: Site) -> Array:
+    def _matrices(self, plan: Plan, context: LayerContext) -> Array:
         """(positions, maps, window): each position's weights, zero where the table has a gap."""
-        geometry, weight = self.geometry(site.input), site.parameters["weight"]
+        geometry, weight = self.geometry(context.input), context.parameters["weight"]
         shape = math.prod(geometry.output[1:]), self.maps, geometry.window
         if not self.table:
             return weight.reshape(shape)

@@ -10,7 +10,7 @@ import numpy as np
 from gpunet.backend.base import Array, Plan, on_gpu, samples_first, samples_last
 from gpunet.backend.geometry import Shape
 from gpunet.errors import NetworkError, SettingError
-from gpunet.layers.base import Layer, Site
+from gpunet.layers.base import Layer, LayerContext
 
 
 class Custom(Layer):
@@ -42,24 +42,24 @@ class Custom(Layer):
     def backward(self, x: Array, dy: Array, **parameters: Array) -> Any:
         """dx; or, with parameters, (dx, {name: gradient summed over the samples})."""
 
-    def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Array]:
-        shape = self.output_shape(site.input)
+    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Array]:
+        shape = self.output_shape(context.input)
         y = plan.maps(shape, x.shape[3])
 
         def call() -> None:
-            result = self.forward(_fresh(x, site.input), **site.parameters)
+            result = self.forward(_fresh(x, context.input), **context.parameters)
             y[...] = samples_last(self._expect("forward", result, (x.shape[3], *shape)))
 
         plan.record(call)
         return y, x
 
-    def plan_backward(self, plan: Plan, site: Site, saved: Array, dy: Array) -> Array:
-        shape = self.output_shape(site.input)
-        dx = plan.maps(site.input, dy.shape[3])
+    def plan_backward(self, plan: Plan, context: LayerContext, saved: Array, dy: Array) -> Array:
+        shape = self.output_shape(context.input)
+        dx = plan.maps(context.input, dy.shape[3])
 
         def call() -> None:
-            x = _fresh(saved, site.input)
-            result = self.backward(x, _fresh(dy, shape), **site.parameters)
+            x = _fresh(saved, context.input)
+            result = self.backward(x, _fresh(dy, shape), **context.parameters)
             by_input, by_name = (
                 result if isinstance(result, tuple) and len(result) == 2 else (result, {})
             )
@@ -68,13 +68,13 @@ class Custom(Layer):
                     f"{type(self).__name__}.backward must return (dx, {{name: gradient}})."
                 )
             dx[...] = samples_last(self._expect("backward", by_input, x.shape))
-            for name, out in site.gradients.items():
+            for name, out in context.gradients.items():
                 out[...] = self._expect(f"backward, for {name},", by_name.get(name), out.shape)
 
         plan.record(call)
         return dx
 
-    def plan_curvature(self, plan: Plan, site: Site, saved: Any, hy: Array) -> Array:
+    def plan_curvature(self, plan: Plan, context: LayerContext, saved: Any, hy: Array) -> Array:
         raise SettingError(
             f"Levenberg-Marquardt needs second derivatives, which {type(self).__name__} does not "
             "give. Use another optimizer or recipe."

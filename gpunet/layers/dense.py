@@ -8,8 +8,8 @@ import numpy as np
 
 from gpunet.backend.base import Array, Plan
 from gpunet.backend.geometry import Shape
-from gpunet.layers.base import Layer, Site
-from gpunet.settings import LARGE, bound
+from gpunet.layers.base import Layer, LayerContext
+from gpunet.layers.settings import LARGE, bound
 
 
 @dataclass(frozen=True)
@@ -41,20 +41,20 @@ class Dense(Layer):
         inputs = math.prod(shape)
         return {"weight": self.gain * self._uniform(random, (self.units, inputs), inputs)}
 
-    def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Array]:
+    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Array]:
         x = plan.flatten(x)
-        y = plan.matmul(site.parameters["weight"].reshape(self.units, -1), x)
-        return site.add_bias(plan, plan.unflatten(y, (self.units,))), x
+        y = plan.matmul(context.parameters["weight"].reshape(self.units, -1), x)
+        return context.add_bias(plan, plan.unflatten(y, (self.units,))), x
 
-    def plan_backward(self, plan: Plan, site: Site, saved: Array, dy: Array) -> Array:
-        site.sum_bias(plan, dy)
+    def plan_backward(self, plan: Plan, context: LayerContext, saved: Array, dy: Array) -> Array:
+        context.sum_bias(plan, dy)
         dy = plan.flatten(dy)
-        if site.factors:
-            plan.copy(dy.T, site.factors["dy"])
-            plan.copy(saved.T, site.factors["x"])
+        if context.factors:
+            plan.copy(dy.T, context.factors["dy"])
+            plan.copy(saved.T, context.factors["x"])
         else:
-            plan.matmul(dy, saved.T, out=site.gradients["weight"].reshape(self.units, -1))
-        if site.first:
+            plan.matmul(dy, saved.T, out=context.gradients["weight"].reshape(self.units, -1))
+        if context.first:
             return None
-        weight = site.parameters["weight"].reshape(self.units, -1)
-        return plan.unflatten(plan.matmul(weight.T, dy), site.input)
+        weight = context.parameters["weight"].reshape(self.units, -1)
+        return plan.unflatten(plan.matmul(weight.T, dy), context.input)

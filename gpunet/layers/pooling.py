@@ -9,7 +9,7 @@ import numpy as np
 from gpunet.backend.base import Array, Plan
 from gpunet.backend.geometry import Pair, Shape, volume
 from gpunet.errors import NetworkError
-from gpunet.layers.base import Layer, Site, like, per_axis
+from gpunet.layers.base import Layer, LayerContext, like, per_axis
 
 _DOWN, _ACROSS = 0, 2
 
@@ -31,10 +31,12 @@ class Pooling(Layer):
         (maps, height, width), (down, across) = volume(shape), self.window(shape)
         return like(shape, maps, height // down, width // across)
 
-    def _pool(self, plan: Plan, site: Site, ufunc: str, x: Array) -> tuple[Array, Array, Array]:
+    def _pool(
+        self, plan: Plan, context: LayerContext, ufunc: str, x: Array
+    ) -> tuple[Array, Array, Array]:
         """Fold each window down and then across. Returns the result, that of the first fold, and
         a copy of it in parts."""
-        down, across = self.window(site.input)
+        down, across = self.window(context.input)
         folded = _fold(plan, ufunc, _parts(x, _DOWN, down))
         columns = plan.copy(_parts(folded, _ACROSS, across))
         return _fold(plan, ufunc, columns), folded, columns
@@ -53,19 +55,19 @@ class Subsample(Pooling):
     def initial(self, shape: Shape, random: np.random.Generator) -> dict[str, Any]:
         return {"weight": 1 / math.prod(self.window(shape))}
 
-    def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Array]:
-        sums = self._pool(plan, site, "add", x)[0]
-        y = plan.multiply(sums, site.parameters["weight"][:, None, None])
-        return site.add_bias(plan, y), sums
+    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Array]:
+        sums = self._pool(plan, context, "add", x)[0]
+        y = plan.multiply(sums, context.parameters["weight"][:, None, None])
+        return context.add_bias(plan, y), sums
 
-    def plan_backward(self, plan: Plan, site: Site, saved: Array, dy: Array) -> Array:
-        site.sum_bias(plan, dy)
-        plan.sum_maps(plan.multiply(saved, dy, out=saved), out=site.gradients["weight"])
-        if site.first:
+    def plan_backward(self, plan: Plan, context: LayerContext, saved: Array, dy: Array) -> Array:
+        context.sum_bias(plan, dy)
+        plan.sum_maps(plan.multiply(saved, dy, out=saved), out=context.gradients["weight"])
+        if context.first:
             return None
-        plan.multiply(dy, site.parameters["weight"][:, None, None], out=dy)
-        down, across = self.window(site.input)
-        dx = plan.maps(site.input, dy.shape[3])
+        plan.multiply(dy, context.parameters["weight"][:, None, None], out=dy)
+        down, across = self.window(context.input)
+        dx = plan.maps(context.input, dy.shape[3])
         top, *others = _parts(dx, _DOWN, down)
         for part in _parts(top, _ACROSS, across):
             plan.copy(dy, out=part)
@@ -86,17 +88,17 @@ class MaxPool(Pooling):
     def connections(self, shape: Shape) -> int:
         return math.prod(self.output_shape(shape)) * math.prod(self.window(shape))
 
-    def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Any]:
-        y, folded, columns = self._pool(plan, site, "maximum", x)
-        return site.add_bias(plan, y), (x, folded, columns)
+    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Any]:
+        y, folded, columns = self._pool(plan, context, "maximum", x)
+        return context.add_bias(plan, y), (x, folded, columns)
 
-    def plan_backward(self, plan: Plan, site: Site, saved: Any, dy: Array) -> Array:
+    def plan_backward(self, plan: Plan, context: LayerContext, saved: Any, dy: Array) -> Array:
         """Each value gives way to its gradient, which halves the memory that a step walks.
         The layer before does not miss x, since its activation comes after the pooling."""
-        site.sum_bias(plan, dy)
-        if site.first:
+        context.sum_bias(plan, dy)
+        if context.first:
             return None
-        (x, folded, columns), (down, across) = saved, self.window(site.input)
+        (x, folded, columns), (down, across) = saved, self.window(context.input)
         _route(plan, columns, dy)
         for share, part in zip(columns, _parts(folded, _ACROSS, across), strict=True):
             plan.copy(share, out=part)
@@ -106,8 +108,8 @@ class MaxPool(Pooling):
         _route(plan, _parts(x, _DOWN, down), folded)
         return x
 
-    def plan_curvature(self, plan: Plan, site: Site, saved: Any, hy: Array) -> Array:
-        return self.plan_backward(plan, site, saved, hy)  # its slopes are 0 and 1
+    def plan_curvature(self, plan: Plan, context: LayerContext, saved: Any, hy: Array) -> Array:
+        return self.plan_backward(plan, context, saved, hy)  # its slopes are 0 and 1
 
 
 def _parts(x: Array, axis: int, size: int) -> Array:

@@ -10,7 +10,7 @@ from gpunet import codes
 from gpunet.backend.base import Array, Plan
 from gpunet.backend.geometry import Shape
 from gpunet.errors import NetworkError
-from gpunet.layers.base import Layer, Site
+from gpunet.layers.base import Layer, LayerContext
 
 
 @dataclass(frozen=True)
@@ -51,26 +51,26 @@ class Rbf(Layer):
         length = math.prod(shape)
         return {"centres": codes.words(self.code, self.units, length, self.characters, random)}
 
-    def plan_forward(self, plan: Plan, site: Site, x: Array) -> tuple[Array, Array]:
+    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Array]:
         # (inputs, units, samples). Expanding the square instead would cancel the leading digits.
         differences = plan.subtract(
-            plan.flatten(x)[:, None], site.parameters["centres"].T[..., None]
+            plan.flatten(x)[:, None], context.parameters["centres"].T[..., None]
         )
         return plan.unflatten(plan.sum(plan.square(differences), 0), (self.units,)), differences
 
-    def plan_backward(self, plan: Plan, site: Site, saved: Array, dy: Array) -> Array:
+    def plan_backward(self, plan: Plan, context: LayerContext, saved: Array, dy: Array) -> Array:
         pulls = plan.multiply(saved, plan.multiply(plan.flatten(dy), 2.0), out=saved)
         if self.trainable:
-            plan.apply("negative", plan.sum(pulls, 2).T, out=site.gradients["centres"])
-        if site.first:
+            plan.apply("negative", plan.sum(pulls, 2).T, out=context.gradients["centres"])
+        if context.first:
             return None
         ones = plan.constant(np.ones((1, self.units)))
-        return plan.unflatten(plan.matmul(ones, pulls), site.input)
+        return plan.unflatten(plan.matmul(ones, pulls), context.input)
 
-    def plan_curvature(self, plan: Plan, site: Site, saved: Array, hy: Array) -> Array:
+    def plan_curvature(self, plan: Plan, context: LayerContext, saved: Array, hy: Array) -> Array:
         # A distance is a squared error already, so its second derivative is 2 for every input,
         # and `hy` is the loss's slope by each distance.
         twice = plan.multiply(plan.flatten(hy), 2.0)
         if self.trainable:
-            plan.copy(plan.sum(twice, 1)[:, None], out=site.gradients["centres"])
-        return plan.copy(plan.sum(twice, 0), out=plan.maps(site.input, hy.shape[3]))
+            plan.copy(plan.sum(twice, 1)[:, None], out=context.gradients["centres"])
+        return plan.copy(plan.sum(twice, 0), out=plan.maps(context.input, hy.shape[3]))

@@ -5,24 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpunet.pictures.predicting import Answer, predict
-    from gpunet.pictures.preparing import prepare
     from gpunet.pictures.reading import read
     from gpunet.pictures.results import save_seen, write_csv
+    from gpunet.preprocessing.cleanup import prepare
 
 __all__ = ["Answer", "predict", "prepare", "read", "save_seen", "write_csv"]
 
 _HOMES = {
-    "Answer": "predicting",
-    "predict": "predicting",
-    "prepare": "preparing",
-    "read": "reading",
-    "save_seen": "results",
-    "write_csv": "results",
+    "Answer": "pictures.predicting",
+    "predict": "pictures.predicting",
+    "prepare": "preprocessing.cleanup",
+    "read": "pictures.reading",
+    "save_seen": "pictures.results",
+    "write_csv": "pictures.results",
 }
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that training on arrays does not wait for Pillow and SciPy."""
     if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module(f"gpunet.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpunet.backend.base import Array
 from gpunet.pictures.lines import boxes_of, usual_height
-from gpunet.pictures.marks import Mark
+from gpunet.preprocessing.components import Component
 
 DIGIT_LENGTHS = (2.9, 1.25, 2.9, 2.6, 2.3, 2.6, 2.5, 2.0, 2.9, 2.3)
 """The usual length of each digit's strokes, in heights of the digit."""
@@ -50,17 +50,19 @@ class Guide(NamedTuple):
     slope: float
     unit: float
 
-    def extents(self, marks: Sequence[Mark]) -> Array:
-        """(marks, 2), as in `EXTENTS`."""
-        top, bottom, left, right = boxes_of(marks)
+    def extents(self, components: Sequence[Component]) -> Array:
+        """(components, 2), as in `EXTENTS`."""
+        top, bottom, left, right = boxes_of(components)
         baseline = self.base + self.slope * (left + right) / 2
         return np.c_[baseline - top, baseline - bottom] / self.unit
 
 
-def guides(line: Sequence[Mark]) -> list[Guide]:
+def guides(line: Sequence[Component]) -> list[Guide]:
     """The ways to take a line: with or without capitals, and with few or many descenders."""
     height = usual_height(line)
-    top, bottom, left, right = boxes_of([mark for mark in line if mark.height >= 0.5 * height])
+    top, bottom, left, right = boxes_of(
+        [component for component in line if component.height >= 0.5 * height]
+    )
     x, half = (left + right) / 2, len(top) // 2
     runs, rises = x[half : 2 * half] - x[:half], bottom[half : 2 * half] - bottom[:half]
     slope = float(np.median(rises / np.maximum(runs, 1))) if half >= 3 else 0.0
@@ -83,16 +85,18 @@ class Alphabet:
         digits = set(names) <= set("0123456789")
         self._lengths = np.array([DIGIT_LENGTHS[int(name)] for name in names]) if digits else None
 
-    def misfits(self, marks: Sequence[Mark], line: Sequence[Mark], height: float) -> list[Array]:
-        """How badly size and place suit a class: (marks, classes) for each way to take the line."""
-        heights, widths = np.array([mark.ink.shape for mark in marks]).T[..., None]
+    def misfits(
+        self, components: Sequence[Component], line: Sequence[Component], height: float
+    ) -> list[Array]:
+        """How badly size and place suit a class: (components, classes) per fit of the line."""
+        heights, widths = np.array([component.ink.shape for component in components]).T[..., None]
 
         def too_wide(unit: float) -> Array:
             excess = np.maximum(widths / np.maximum(heights, unit) - self._widest, 0)
             return np.square(excess / 0.25) + 100 * self._blank
 
         def misplaced(guide: Guide) -> Array:
-            errors = guide.extents(marks)[:, None] - self._extents
+            errors = guide.extents(components)[:, None] - self._extents
             return 4 * np.log1p(np.square(errors / 0.15).sum(2))
 
         if self.placed:
@@ -100,6 +104,6 @@ class Alphabet:
         # Digits and capitals may wander, but are about as tall as each other.
         misfit = too_wide(height) + np.square(np.maximum(0.8 - heights / height, 0) / 0.13)
         if self._lengths is not None:
-            lengths = np.array([[mark.length] for mark in marks]) / heights
+            lengths = np.array([[component.length] for component in components]) / heights
             misfit += 18 * np.square(np.log(lengths / self._lengths))
         return [misfit]

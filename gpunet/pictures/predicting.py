@@ -9,17 +9,17 @@ from typing import Any
 
 from gpunet import data
 from gpunet.backend.base import Array
+from gpunet.core.labels import natural_key
+from gpunet.core.scaling import Range
 from gpunet.data.folders import NOT_DATA
-from gpunet.data.labels import natural_key
 from gpunet.ensemble import Ensemble
 from gpunet.errors import DataError, GpunetError, LimitError
+from gpunet.inference.rejection import REJECT_BELOW
+from gpunet.layers.settings import number
 from gpunet.model import Model
-from gpunet.pictures import preparation
-from gpunet.pictures.files import SUFFIXES, open_picture
-from gpunet.pictures.preparing import look
-from gpunet.rejection import REJECT_BELOW
-from gpunet.scaling import Range
-from gpunet.settings import number
+from gpunet.preprocessing import preparation
+from gpunet.preprocessing.cleanup import look
+from gpunet.preprocessing.image_files import SUFFIXES, open_picture
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -58,8 +58,8 @@ def predict(
     `prepare` overrides the model's own preparation. `label` names a table's column to leave out,
     and `input_range` says what a table's values span.
     """
-    record = first(model).record
-    style = preparation.style_of(preparation.overridden(record.preparation, prepare))
+    state = first(model).state
+    style = preparation.style_of(preparation.overridden(state.preparation, prepare))
     reject_below = number("reject_below", reject_below, 0, 1)
 
     def answers(path: Path, samples: Array, stated: Range | None = None) -> list[Answer]:
@@ -76,9 +76,9 @@ def predict(
         ]
 
     def of_picture(path: Path) -> Answer:
-        sight = look(open_picture(path), preparation.picture_shape(record), style)
-        (answer,) = answers(path, preparation.in_units(sight.sample[None], record.scaling))
-        if sight.marks is not None and model.classes is not None and reject_below:
+        sight = look(open_picture(path), preparation.picture_shape(state), style)
+        (answer,) = answers(path, preparation.in_units(sight.sample[None], state.scaling))
+        if sight.components is not None and model.classes is not None and reject_below:
             from gpunet.pictures.objections import objection  # imports SciPy
 
             if reason := objection(sight, model, answer.label):
@@ -86,12 +86,12 @@ def predict(
         return replace(answer, seen=sight.sample)
 
     def of_table(path: Path) -> list[Answer]:
-        features = math.prod(record.scaling.shape if record.scaling else record.network.input_shape)
-        rows = data.load_rows(path, features=features, label=label, columns=record.columns)
+        features = math.prod(state.scaling.shape if state.scaling else state.network.input_shape)
+        rows = data.load_rows(path, features=features, label=label, columns=state.columns)
         found = answers(path, rows, input_range)
         return [replace(answer, row=row) for row, answer in enumerate(found, 1)]
 
-    takes_pictures = record.scaling is not None and len(record.scaling.shape) == 3
+    takes_pictures = state.scaling is not None and len(state.scaling.shape) == 3
     for path, named in files_in(paths):
         suffix = path.suffix.lower()
         table = named and (suffix in TABLES if takes_pictures else suffix not in SUFFIXES)

@@ -1,7 +1,7 @@
 """Read the characters in a picture.
 
-A line's marks are cut into slices, and the network scores each run of slices that could be one
-character. The reading is the cheapest way through the line: a character costs minus the log of
+A line's components are cut into slices, and the network scores each run of slices that could be one
+character. The reading is the Viterbi path through the line: a character costs minus the log of
 its confidence, and more if its size and place do not suit it.
 """
 
@@ -15,15 +15,16 @@ import numpy as np
 from gpunet.backend.base import Array
 from gpunet.ensemble import Ensemble
 from gpunet.errors import LimitError, SettingError
+from gpunet.inference.rejection import REJECT_BELOW
+from gpunet.layers.settings import number
 from gpunet.model import Model
-from gpunet.pictures import cutting, drawing, lines, marks, signs
+from gpunet.pictures import lines, segmentation, signs
 from gpunet.pictures.alphabet import Alphabet
-from gpunet.pictures.files import open_picture
-from gpunet.pictures.marks import Mark, join
 from gpunet.pictures.predicting import first
-from gpunet.pictures.preparation import in_units, picture_shape, style_of
-from gpunet.rejection import REJECT_BELOW
-from gpunet.settings import number
+from gpunet.preprocessing import components, drawing
+from gpunet.preprocessing.components import Component, join
+from gpunet.preprocessing.image_files import open_picture
+from gpunet.preprocessing.preparation import in_units, picture_shape, style_of
 
 UNREADABLE = "?"
 _PIXELS = 3_200_000
@@ -33,15 +34,15 @@ _MOST_SLICES = 10  # in one character
 class Character(NamedTuple):
     label: Any
     confidence: float
-    mark: Mark
+    component: Component
 
 
 class _Run(NamedTuple):
-    """The slices from `start` up to `stop`, as one mark."""
+    """The slices from `start` up to `stop`, as one component."""
 
     start: int
     stop: int
-    mark: Mark
+    component: Component
     price: float
     """Of the cut before it, and of the gaps within it."""
 
@@ -56,43 +57,47 @@ def read(
     """
     reject_below = number("reject_below", reject_below, 0, 1)
     reader = Reader(model)
-    found = marks.find(open_picture(path, side=1024), _PIXELS)
-    if len(found) >= marks.MAX_MARKS:
+    found = components.find(open_picture(path, side=1024), _PIXELS)
+    if len(found) >= components.MAX_COMPONENTS:
         raise LimitError(
-            f"{path} reaches the limit of {marks.MAX_MARKS:,} marks. Crop it to the writing."
+            f"{path} reaches the limit of {components.MAX_COMPONENTS:,} connected components. "
+            "Crop it to the writing."
         )
     texts = (_spelt(reader.with_signs(line), reject_below) for line in lines.split(found))
     return "\n".join(text for text in texts if text)
 
 
 class Reader:
-    """Turns a line's marks into characters."""
+    """Turns a line's components into characters."""
 
     def __init__(self, model: Model | Ensemble) -> None:
         self._judge, self._model = model.judge, first(model)
-        style = style_of(self._model.record.preparation)
+        style = style_of(self._model.state.preparation)
         if style is None or model.classes is None:
             raise SettingError(
                 "Reading needs a classifier of pen strokes, and this model is not one. "
                 "Use predict, or train with --prepare strokes."
             )
-        self._shape = picture_shape(self._model.record)
+        self._shape = picture_shape(self._model.state)
         self._style, self._classes = style, model.classes
         self._alphabet = Alphabet([str(name) for name in self._classes])
 
-    def with_signs(self, line: Sequence[Mark]) -> list[Character]:
+    def with_signs(self, line: Sequence[Component]) -> list[Character]:
         """The line's characters and, labelled None, the signs that the model has no class for."""
         unknown = [] if self._alphabet.punctuated else signs.points(line)
-        rest = [mark for mark in line if mark not in unknown]
+        rest = [component for component in line if component not in unknown]
         if not (characters := self.line(rest)):
             return []
-        unknown += signs.unread(rest, [character.mark for character in characters])
-        for mark in lines.stacked(unknown, lines.usual_height(line)):
-            before = sum(c.mark.left + c.mark.right < mark.left + mark.right for c in characters)
-            characters.insert(before, Character(None, 0.0, mark))
+        unknown += signs.unread(rest, [character.component for character in characters])
+        for component in lines.stacked(unknown, lines.usual_height(line)):
+            before = sum(
+                c.component.left + c.component.right < component.left + component.right
+                for c in characters
+            )
+            characters.insert(before, Character(None, 0.0, component))
         return characters
 
-    def line(self, line: Sequence[Mark]) -> list[Character]:
+    def line(self, line: Sequence[Component]) -> list[Character]:
         """From left to right."""
         line = line if self._alphabet.punctuated else _without_dirt(line)
         if not line:
@@ -103,31 +108,39 @@ class Reader:
             height = max(height, 0.9 * whole.height)
         slices = self._slices(line, height)
         runs = _runs(slices, height)
-        confidence, doubt = self._scores([run.mark for run in runs])
-        omissions = [self._omission(mark, price, height) for mark, price in slices]
+        confidence, doubt = self._scores([run.component for run in runs])
+        omissions = [self._omission(component, price, height) for component, price in slices]
         # A run pays by its breadth, or one bad character would be cheaper than two fair ones.
-        breadths = np.array([[max(run.mark.width / height / 0.7, 0.6)] for run in runs])
+        breadths = np.array([[max(run.component.width / height / 0.7, 0.6)] for run in runs])
         readings = []
-        for misfit in self._alphabet.misfits([run.mark for run in runs], line, height):
+        for misfit in self._alphabet.misfits([run.component for run in runs], line, height):
             costs = (doubt + misfit) * breadths
-            readings.append((*_cheapest(runs, costs.min(1), omissions), costs.argmin(1)))
+            readings.append((*_viterbi(runs, costs.min(1), omissions), costs.argmin(1)))
         _, chosen, winners = min(readings, key=lambda reading: reading[0])
         # Look-alikes such as o and O share their confidence, and the line has told them apart.
         sure = confidence.sum(1) if self._alphabet.placed else confidence[range(len(runs)), winners]
-        return [Character(self._classes[winners[i]], float(sure[i]), runs[i].mark) for i in chosen]
+        return [
+            Character(self._classes[winners[i]], float(sure[i]), runs[i].component) for i in chosen
+        ]
 
-    def _slices(self, line: Sequence[Mark], height: float) -> list[tuple[Mark, float]]:
+    def _slices(self, line: Sequence[Component], height: float) -> list[tuple[Component, float]]:
         slices = []
-        for mark, sure in zip(line, self._scores(line)[0].max(1), strict=True):
-            broad = (0.5 if sure < 0.95 else 0.8) * height < mark.width < 40 * height
-            cuttable = broad and mark.height > 0.5 * height
-            slices += cutting.cut(mark, self._model, self._style) if cuttable else [(mark, 0.0)]
+        for component, sure in zip(line, self._scores(line)[0].max(1), strict=True):
+            broad = (0.5 if sure < 0.95 else 0.8) * height < component.width < 40 * height
+            cuttable = broad and component.height > 0.5 * height
+            slices += (
+                segmentation.cut(component, self._model, self._style)
+                if cuttable
+                else [(component, 0.0)]
+            )
         return slices
 
-    def _scores(self, found: Sequence[Mark]) -> tuple[Array, Array]:
-        """The confidence in each class and what it costs, as (marks, classes)."""
-        drawn = np.stack([drawing.draw(mark.ink, self._shape, self._style) for mark in found])
-        samples, network = in_units(drawn, self._model.record.scaling), self._model.network
+    def _scores(self, found: Sequence[Component]) -> tuple[Array, Array]:
+        """The confidence in each class and what it costs, as (components, classes)."""
+        drawn = np.stack(
+            [drawing.draw(component.ink, self._shape, self._style) for component in found]
+        )
+        samples, network = in_units(drawn, self._model.state.scaling), self._model.network
         probabilities, confidence = np.concatenate(list(self._judge(samples, None)), axis=1)
         doubt = -np.log(probabilities + 1e-4) - np.log(confidence.sum(1, keepdims=True) + 0.01)
         if network.gives_distances:  # half a digit may win clearly, yet lie far from any centre
@@ -135,37 +148,43 @@ class Reader:
             doubt += 20 * nearest / math.prod(network.stages[-1].input)
         return confidence, doubt
 
-    def _omission(self, mark: Mark, price: float, height: float) -> float:
+    def _omission(self, component: Component, price: float, height: float) -> float:
         """The cost of leaving a slice out, as dirt."""
-        share = min(mark.size / height, 1)
+        share = min(component.size / height, 1)
         least = 8 + 8 * share if self._alphabet.punctuated else 3 * share
-        return least + 25 * (mark.height / height) ** 2 + (6 if price else 0)
+        return least + 25 * (component.height / height) ** 2 + (6 if price else 0)
 
 
-def _without_dirt(line: Sequence[Mark]) -> list[Mark]:
+def _without_dirt(line: Sequence[Component]) -> list[Component]:
     """Leave out the dots and crumbs that are no part of a stroke."""
     height = lines.usual_height(line)
-    boxes = lines.boxes_of([mark for mark in line if mark.size >= 0.15 * height])
-    near = (np.maximum(*lines.gaps_to(mark, boxes)).min() <= 0.03 * height for mark in line)
-    return [mark for mark, close in zip(line, near, strict=True) if close and not mark.stray]
+    boxes = lines.boxes_of([component for component in line if component.size >= 0.15 * height])
+    near = (
+        np.maximum(*lines.gaps_to(component, boxes)).min() <= 0.03 * height for component in line
+    )
+    return [
+        component
+        for component, close in zip(line, near, strict=True)
+        if close and not component.stray
+    ]
 
 
-def _runs(slices: Sequence[tuple[Mark, float]], height: float) -> list[_Run]:
+def _runs(slices: Sequence[tuple[Component, float]], height: float) -> list[_Run]:
     runs = []
-    for start, (mark, price) in enumerate(slices):
-        runs.append(_Run(start, start + 1, mark, price))
+    for start, (component, price) in enumerate(slices):
+        runs.append(_Run(start, start + 1, component, price))
         for stop, (more, cut) in enumerate(slices[start + 1 : start + _MOST_SLICES], start + 2):
-            gap = max(mark.gaps(more)[1], 0) / height
-            if not cut and min(mark.height, more.height) > 0.6 * height:
-                price += 1.5  # two tall marks that do not touch are seldom one character
-            mark, price = join([mark, more]), price + 12 * gap
-            if gap > 0.3 or mark.width > 1.8 * height:
+            gap = max(component.gaps(more)[1], 0) / height
+            if not cut and min(component.height, more.height) > 0.6 * height:
+                price += 1.5  # two tall components that do not touch are seldom one character
+            component, price = join([component, more]), price + 12 * gap
+            if gap > 0.3 or component.width > 1.8 * height:
                 break
-            runs.append(_Run(start, stop, mark, price))
+            runs.append(_Run(start, stop, component, price))
     return runs
 
 
-def _cheapest(
+def _viterbi(
     runs: Sequence[_Run], costs: Array, omissions: Sequence[float]
 ) -> tuple[float, list[int]]:
     """The least total cost of covering all slices, and the runs that do it."""
@@ -186,10 +205,10 @@ def _spelt(characters: Sequence[Character], reject_below: float) -> str:
     """The line as text, with a space at each gap that is much wider than its usual one."""
     if not characters:
         return ""
-    found = [character.mark for character in characters]
+    found = [character.component for character in characters]
     height = lines.usual_height(found)
     digits = np.array([c.label is None or str(c.label).isdigit() for c in characters])
-    left, right = np.array([(mark.left, mark.right) for mark in found]).T / height
+    left, right = np.array([(component.left, component.right) for component in found]).T / height
     slack = np.maximum(np.where(digits, 0.5, 0.2) - (right - left), 0) / 2  # a 1 needs its room
     gaps = (left - slack)[1:] - (right + slack)[:-1]
     usual = max(float(np.quantile(gaps, 0.4, method="lower")), 0) if len(gaps) else 0

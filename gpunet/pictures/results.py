@@ -11,8 +11,8 @@ from typing import Any
 from PIL import Image
 
 from gpunet.errors import WriteError
+from gpunet.io.storage import check_writable, write_output, writing
 from gpunet.pictures.predicting import Answer
-from gpunet.storage import check_writable, write_output, writing
 
 
 def as_records(answers: Sequence[Answer]) -> list[dict[str, Any]]:

@@ -5,22 +5,28 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpunet.pictures import lines
-from gpunet.pictures.marks import Mark, join
+from gpunet.preprocessing.components import Component, join
 
 
-def points(line: Sequence[Mark]) -> list[Mark]:
+def points(line: Sequence[Component]) -> list[Component]:
     """The decimal points, commas and colons: dots of the pen's width, at a character's foot.
 
     They are sought before reading, which would join them to a digit. A full stop at the end of the
     line changes no number, and is left to be dirt.
     """
     height = lines.usual_height(line)
-    strokes = [mark for mark in line if mark.height >= 0.45 * height or mark.width >= 0.3 * height]
+    strokes = [
+        component
+        for component in line
+        if component.height >= 0.45 * height or component.width >= 0.3 * height
+    ]
     pen, boxes = _pen(strokes), lines.boxes_of(strokes)
     top, bottom, left, right = boxes
-    dots = [mark for mark in line if mark not in strokes and mark.pen >= 0.4 * pen]
+    dots = [
+        component for component in line if component not in strokes and component.pen >= 0.4 * pen
+    ]
 
-    def at_foot(dot: Mark) -> bool:
+    def at_foot(dot: Component) -> bool:
         down, across = lines.gaps_to(dot, boxes)
         offset = (dot.left + dot.right - left - right) / (right - left)  # 1 at a right edge
         beside = (across < height) & (bottom - top >= 0.45 * height)
@@ -34,29 +40,33 @@ def points(line: Sequence[Mark]) -> list[Mark]:
     return [dot for dot in dots if any(dot.gaps(foot)[1] < 0 for foot in feet)]
 
 
-def unread(line: Sequence[Mark], read: Sequence[Mark]) -> list[Mark]:
+def unread(line: Sequence[Component], read: Sequence[Component]) -> list[Component]:
     """The strokes that stand level with the characters `read`, but are part of none."""
     height, boxes, pen = lines.usual_height(read), lines.boxes_of(read), _pen(read)
     top, bottom, left, right = boxes
 
-    def in_line(mark: Mark) -> bool:
-        x, y = (mark.left + mark.right) / 2, (mark.top + mark.bottom) / 2
-        across = lines.gaps_to(mark, boxes)[1]
+    def in_line(component: Component) -> bool:
+        x, y = (component.left + component.right) / 2, (component.top + component.bottom) / 2
+        across = lines.gaps_to(component, boxes)[1]
         level = (across < height) & (top < y) & (y < bottom)
         within = (left < x) & (x < right)
-        held = any(_holds(read[i], mark) for i in np.flatnonzero(across < 0).tolist())
+        held = any(_holds(read[i], component) for i in np.flatnonzero(across < 0).tolist())
         return bool(level.any() and not within.any() and not held)
 
-    strokes = (mark for mark in line if max(0.2 * height, 2 * pen) <= mark.size < 2 * height)
+    strokes = (
+        component for component in line if max(0.2 * height, 2 * pen) <= component.size < 2 * height
+    )
     return [
-        mark for mark in strokes if mark.pen >= 0.4 * pen and not mark.at_edge and in_line(mark)
+        component
+        for component in strokes
+        if component.pen >= 0.4 * pen and not component.at_edge and in_line(component)
     ]
 
 
-def _pen(marks: Sequence[Mark]) -> float:
-    return float(np.median([mark.pen for mark in marks]))
+def _pen(components: Sequence[Component]) -> float:
+    return float(np.median([component.pen for component in components]))
 
 
-def _holds(whole: Mark, part: Mark) -> bool:
-    """Whether some of a mark's ink belongs to another."""
+def _holds(whole: Component, part: Component) -> bool:
+    """Whether some of a component's ink belongs to another."""
     return bool(join([whole, part]).ink.sum() < whole.ink.sum() + 0.8 * part.ink.sum())

@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from gpunet import storage
 from gpunet.backend.base import Array, to_host
+from gpunet.core.samples import arrange, numeric
+from gpunet.core.scaling import Pixels, Range, Scaling
 from gpunet.errors import WriteError
+from gpunet.io import storage
 from gpunet.model import Model
-from gpunet.samples import arrange, numeric
-from gpunet.scaling import Pixels, Range, Scaling
 
 FORMATS = (".png", ".svg", ".pdf")
 BLUE, RED, GREY = "#2166ac", "#b2182b", "#b0b0b0"
@@ -82,7 +82,7 @@ def signed(values: Array, colours: str = "RdBu_r") -> dict[str, Any]:
 
 def arranged(model: Model, samples: Any) -> tuple[Array, Scaling]:
     """Host samples as (N, *shape), and their scaling."""
-    scaling = model.record.scaling or model.scaling_for(samples)
+    scaling = model.state.scaling or model.scaling_for(samples)
     return arrange(to_host(numeric(samples)), scaling.shape), scaling
 
 

@@ -11,14 +11,14 @@ from matplotlib.patches import Rectangle
 from gpunet.backend.base import Array
 from gpunet.backend.geometry import Shape
 from gpunet.codes import BITMAP_SHAPE
+from gpunet.core.network import Stage
+from gpunet.core.scaling import Range
 from gpunet.errors import DataError, SettingError
 from gpunet.layers import Dense, Local, Rbf
 from gpunet.layers.convolution import Windowed
 from gpunet.model import Model
-from gpunet.network import Stage
 from gpunet.plots import drawing
 from gpunet.plots.drawing import GREY, LITERAL, RED, mosaic, name, signed
-from gpunet.scaling import Range
 
 _MOST_KERNELS, _MOST_UNITS, _MOST_MAPS, _MOST_ANSWERS = 24, 48, 32, 10
 _HEIGHT, _GAP, _ANSWERS_WIDTH = 4.2, 0.4, 2.5
@@ -49,7 +49,7 @@ class Panel(NamedTuple):
 def kernels(model: Model) -> Figure:
     """Each layer's weights: kernels, a first dense layer's as pictures, and the centres."""
     network, weights = model.network, model.parameters
-    sample = model.record.scaling.shape if model.record.scaling else network.input_shape
+    sample = model.state.scaling.shape if model.state.scaling else network.input_shape
     panels = []
     for stage in network.stages:
         if drawn := _weights(stage, sample, stage is network.stages[0], weights):

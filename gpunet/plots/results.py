@@ -8,14 +8,14 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from gpunet import evaluation, inference
 from gpunet.backend.base import Array, to_host
+from gpunet.core.scaling import Range
+from gpunet.core.targets import Classes, labels_for
 from gpunet.errors import LimitError, SettingError
+from gpunet.inference import metrics, prediction
 from gpunet.model import Model
 from gpunet.plots import drawing
 from gpunet.plots.drawing import BLUE, GREY, LITERAL, RED, name, open_axes
-from gpunet.scaling import Range
-from gpunet.targets import Classes, labels_for
 
 MAX_CLASSES = 1000
 _COUNTED_CLASSES, _NAMED_CLASSES, _LABELLED = 30, 100, 10
@@ -152,7 +152,7 @@ def _quantities(model: Model, samples: Any, labels: Any, stated: Range | None) -
     """The true values and the answers, both (samples, outputs)."""
     answers = to_host(model.predict(samples, input_range=stated))
     truth = labels_for(labels, len(answers))
-    inference.targets_of(model.record).encode(truth)  # refuses labels of another kind
+    prediction.targets_of(model.state).encode(truth)  # refuses labels of another kind
     return [values.reshape(len(answers), -1) for values in (truth, answers)]
 
 
@@ -161,7 +161,7 @@ def _scatter(truth: Array, answers: Array) -> Figure:
     axes = open_axes(figure.subplots())
     axes.axline((truth.mean(),) * 2, slope=1, color=GREY, zorder=0)
     axes.plot(truth, answers, ".", alpha=0.6, rasterized=True)
-    error = evaluation.regression(truth, answers)["test_error"]
+    error = metrics.regression(truth, answers)["test_error"]
     title = f"RMS error {error:.4g} on {len(truth):,} samples"
     axes.set(xlabel="true value", ylabel="answer", title=title)
     axes.set_aspect("equal", "datalim")

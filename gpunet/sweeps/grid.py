@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from gpunet import recipes
+from gpunet.core.network import Network
+from gpunet.core.state import ModelState
 from gpunet.errors import LimitError, SettingError
-from gpunet.fitting import Exam, Lesson
+from gpunet.io.model_file import describe
 from gpunet.layers import BUILT_IN, Custom, Layer
-from gpunet.model_file import describe
-from gpunet.network import Network
-from gpunet.record import Record
-from gpunet.settings import number
+from gpunet.layers.settings import number
 from gpunet.sources import Material
 from gpunet.sweeps.work import Shared, Trial
+from gpunet.training import recipes
+from gpunet.training.fit import TrainingData, ValidationSet
 
 MAX_RUNS = 100_000
 
@@ -45,14 +45,16 @@ def cells(material: Material, shared: Shared, seeds: Any, choices: Mapping[str, 
     for place, network in enumerate(lists.pop("network", [material.suited_network]), 1):
         if not isinstance(network, str | Network):
             raise SettingError(f"A network must be a name or a gpunet.Network, not {network!r}.")
-        lesson, identity = _lesson(material.untrained(network, 0), shared)
+        training_data, identity = _training_data(material.untrained(network, 0), shared)
         for values in product(*lists.values()):
             chosen = dict(zip(lists, values, strict=True))
             shown = {"network": network if isinstance(network, str) else f"network {place}"}
             shown |= {name: _shown(value) for name, value in chosen.items()}
-            recipe = recipes.resolve(chosen.pop("recipe", "fast"), lesson.problem, chosen)
+            recipe = recipes.resolve(chosen.pop("recipe", "fast"), training_data.problem, chosen)
             key = _digest([identity, describe(recipe)])[:20]
-            trials = (Trial(f"{key}-seed{seed}", lesson.record, recipe, seed) for seed in seeds)
+            trials = (
+                Trial(f"{key}-seed{seed}", training_data.state, recipe, seed) for seed in seeds
+            )
             found.setdefault(key, Cell(shown, tuple(trials)))
     return list(found.values())
 
@@ -69,15 +71,17 @@ def _shown(value: Any) -> Any:
     return value if isinstance(value, str | int | float) else repr(value)
 
 
-def _lesson(untrained: Record, shared: Shared) -> tuple[Lesson, str]:
-    """A network's lesson, and a digest of all that decides a run but its recipe and its seed."""
+def _training_data(untrained: ModelState, shared: Shared) -> tuple[TrainingData, str]:
+    """A network's training data, and a digest of all that decides a run but recipe and seed."""
     train, check, stated = shared.train, shared.validation, shared.input_range
-    lesson = Lesson(untrained, train.inputs, train.labels, stated)
-    record = lesson.record
-    exam = Exam(record, check.inputs, check.labels, stated)
-    code = [list(_code(layer)) for layer in record.network.layers if type(layer) not in BUILT_IN]
-    reading = describe(record.preparation), record.columns
-    return lesson, _digest([lesson.identity(0), exam.digest(), reading, code])
+    training_data = TrainingData(untrained, train.inputs, train.labels, stated)
+    state = training_data.state
+    validation_set = ValidationSet(state, check.inputs, check.labels, stated)
+    code = [list(_code(layer)) for layer in state.network.layers if type(layer) not in BUILT_IN]
+    reading = describe(state.preparation), state.columns
+    return training_data, _digest(
+        [training_data.identity(0), validation_set.digest(), reading, code]
+    )
 
 
 def _code(layer: Layer) -> Iterator[str]:
@@ -93,5 +97,5 @@ def _code(layer: Layer) -> Iterator[str]:
             yield text(method.__code__)
 
 
-def _digest(facts: Any) -> str:
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+def _digest(metadata: Any) -> str:
+    return hashlib.sha256(json.dumps(metadata, sort_keys=True).encode()).hexdigest()

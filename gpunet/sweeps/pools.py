@@ -10,8 +10,8 @@ from functools import partial
 from multiprocessing import Pipe
 from typing import TypeVar
 
-from gpunet.backend.cpu import cores
-from gpunet.backend.devices import gpu_count
+from gpunet.backend.cupy.devices import gpu_count
+from gpunet.backend.numpy.cpu import cores
 from gpunet.engines.choice import Engines
 from gpunet.errors import WorkerError
 from gpunet.sweeps import startup

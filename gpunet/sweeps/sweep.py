@@ -7,23 +7,24 @@ from typing import Any
 
 from gpunet import sources
 from gpunet.backend.base import to_host
+from gpunet.core.labels import is_one_hot
+from gpunet.core.samples import numeric
+from gpunet.core.scaling import Range
+from gpunet.core.targets import labels_for
 from gpunet.data import Dataset, Samples, hold_out
 from gpunet.data.arrays import channels_first, one_each
-from gpunet.data.labels import classes_of, is_one_hot, settle
+from gpunet.data.labels import classes_of, settle
 from gpunet.data.reading import Report
 from gpunet.errors import SettingError
-from gpunet.fitting import Exam
 from gpunet.layers import Custom
+from gpunet.layers.settings import number
 from gpunet.model import load
-from gpunet.samples import numeric
-from gpunet.scaling import Range
-from gpunet.settings import number
 from gpunet.sources import Material
 from gpunet.sweeps import grid
-from gpunet.sweeps.dealing import complete
 from gpunet.sweeps.ranking import Ranking, Row, ranked
+from gpunet.sweeps.scheduling import complete
 from gpunet.sweeps.work import Shared
-from gpunet.targets import labels_for
+from gpunet.training.fit import ValidationSet
 
 Pair = tuple[Any, Any]
 """(samples, labels)"""
@@ -60,7 +61,9 @@ def sweep(
     if test is None and len(own := material.dataset.test):
         test = own.inputs, own.labels
     if test is not None:
-        Exam(cells[0].trials[0].model, *test, input_range)  # refused now, not after the training
+        ValidationSet(
+            cells[0].trials[0].model, *test, input_range
+        )  # refused now, not after the training
 
     report(
         f"Data: {len(shared.train):,} samples to train on, {len(shared.validation):,} to rank by"

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpunet.core.network import Network
+from gpunet.core.scaling import Range
+from gpunet.core.state import Epoch, ModelState
+from gpunet.core.targets import RegressionTargets
 from gpunet.data import Samples
 from gpunet.engines.choice import Engines
 from gpunet.errors import DivergenceError, WorkerError
-from gpunet.fitting import Exam, Lesson
-from gpunet.network import Network
-from gpunet.recipes import Recipe
-from gpunet.record import Epoch, Record
-from gpunet.scaling import Range
-from gpunet.targets import Quantities
-from gpunet.training import Run, train
+from gpunet.training.fit import TrainingData, ValidationSet
+from gpunet.training.loop import Run, train
+from gpunet.training.recipes import Recipe
 
 _SIDE_BY_SIDE = 128
 """About one model for each multiprocessor of the largest GPUs."""
@@ -39,21 +39,21 @@ class Trial:
 
     name: str
     """Follows from all that decides the run."""
-    model: Record
+    model: ModelState
     """Untrained, with its scaling and targets settled. The seed replaces its weights."""
     recipe: Recipe
     seed: int
 
     @property
     def regression(self) -> bool:
-        return isinstance(self.model.targets, Quantities)
+        return isinstance(self.model.targets, RegressionTargets)
 
 
 @dataclass(frozen=True)
 class Outcome:
     name: str
     device: str
-    model: Record | None = None
+    model: ModelState | None = None
     """None if the run diverged."""
 
 
@@ -77,25 +77,31 @@ def run(sweep: str, trials: Sequence[Trial]) -> list[Outcome]:
     """Train and validate runs that share their network, their job and their number of epochs."""
     shared, network = _held(sweep)[0], trials[0].model.network
     engines, data, stated = _engines(sweep, network), shared.train, shared.input_range
-    lesson = Lesson(trials[0].model, data.inputs, data.labels, input_range=stated)
-    exam = Exam(lesson.record, shared.validation.inputs, shared.validation.labels, stated)
+    training_data = TrainingData(trials[0].model, data.inputs, data.labels, input_range=stated)
+    validation_set = ValidationSet(
+        training_data.state, shared.validation.inputs, shared.validation.labels, stated
+    )
     starts = [
-        lesson.start(trial.recipe, trial.seed, network.initial(np.random.default_rng(trial.seed)))
+        training_data.start(
+            trial.recipe, trial.seed, network.initial(np.random.default_rng(trial.seed))
+        )
         for trial in trials
     ]
     histories: list[list[Epoch]] = [[] for _ in trials]
-    for runs in train(engines, lesson.intake.feed, lesson.inputs, lesson.targets, starts):
+    for runs in train(
+        engines, training_data.inputs.transform, training_data.stored, training_data.targets, starts
+    ):
         _held(sweep)
         for history, each in zip(histories, runs, strict=True):
-            history.extend(filter(None, [lesson.epoch(each)]))
+            history.extend(filter(None, [training_data.epoch(each)]))
 
-    def validated(run: Run, history: list[Epoch]) -> Record | None:
+    def validated(run: Run, history: list[Epoch]) -> ModelState | None:
         try:
-            record = lesson.finish(engines, run, history)
-            record.history[-1]["held_out_error"] = exam.error(record, engines)
+            state = training_data.finish(engines, run, history)
+            state.history[-1]["held_out_error"] = validation_set.error(state, engines)
         except DivergenceError:
             return None
-        return record
+        return state
 
     return [
         Outcome(trial.name, engines.backend.name, validated(each, history))

@@ -28,7 +28,7 @@ def installed(**limits):
     sys.modules["cupy"] = cupy
     try:
         with mock.patch(
-            "gpunet.backend.devices.driver_version", cupy.cuda.runtime.driverGetVersion
+            "gpunet.backend.cupy.devices.driver_version", cupy.cuda.runtime.driverGetVersion
         ):
             yield cupy
     finally:

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from gpunet.backend.base import Array, Backend, to_host
-from gpunet.backend.kernels import Kernel
-from gpunet.engines.base import Engine, Feed, Job, Steps, Trainer
+from gpunet.backend.cupy.kernels import Kernel
+from gpunet.core.network import Network
+from gpunet.core.scaling import InputTransform
+from gpunet.engines.base import Engine, Job, Steps, Trainer
 from gpunet.engines.fused import source
 from gpunet.engines.fused.layout import Layout, ceil_div
 from gpunet.engines.fused.rule import Limits, fit
 from gpunet.losses import Loss
-from gpunet.network import Network
 
 CONNECTIONS_PER_LAUNCH = 400_000_000
 """Of one block: about 1,000 LeNet-5 samples. A display's watchdog and Ctrl-C both wait for it."""
@@ -46,11 +47,13 @@ class FusedEngine(Engine):
             self._weights = self.backend.put(self.layout.pack(parameters))
             self._loaded = None if parameters.flags.writeable else parameters
 
-    def outputs(self, feed: Feed, inputs: Array) -> Array:
+    def outputs(self, transform: InputTransform, inputs: Array) -> Array:
         inputs, count = self.backend.put(inputs), len(inputs)
         outputs = self.backend.xp.empty((count, self.network.outputs), np.float32)
-        infer = self.kernel("infer", source.intake(self.layout, feed, inputs.dtype))
-        infer = infer.bind(self._weights, inputs.view(np.uint8), feed.scale, feed.offset, outputs)
+        infer = self.kernel("infer", source.input_transform(self.layout, transform, inputs.dtype))
+        infer = infer.bind(
+            self._weights, inputs.view(np.uint8), transform.scale, transform.offset, outputs
+        )
         most = self.samples_per_block * self.multiprocessors
         for first in range(0, count, most):
             size = min(most, count - first)
@@ -58,12 +61,12 @@ class FusedEngine(Engine):
         return outputs
 
     def gradients(
-        self, feed: Feed, loss: Loss, inputs: Array, targets: Array
+        self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array
     ) -> tuple[float, Array]:
         count, state = len(inputs), self.zeros(1, 2, self.layout.size)
         state[0, 0] = self._weights
         data = self.backend.put(inputs), self.backend.put(targets)
-        stretch = Stretch(self, feed, loss, state, *data, np.arange(count)[None])
+        stretch = Stretch(self, transform, loss, state, *data, np.arange(count)[None])
         stretch.in_batches(source.optimizer(None), None, _GRADIENT_BATCH, mean_over=count)
         gradient = self.layout.unpack(to_host(state[0, 1]))[: self.network.parameters]
         return stretch.summed_losses()[0] / count, gradient
@@ -101,7 +104,9 @@ class FusedTrainer(Trainer):
             none = np.zeros((samples.shape[1], 2, job.warp_terms), np.float32)
             warps = np.stack([none if own.warps is None else own.warps for own in steps])
         coefficients = np.stack([own.coefficients for own in steps], dtype=np.float32)
-        stretch = Stretch(engine, job.feed, job.loss, self._states, *self._data, samples, warps)
+        stretch = Stretch(
+            engine, job.transform, job.loss, self._states, *self._data, samples, warps
+        )
         if job.batch_size == 1:
             stretch.one_by_one(self._optimizer, engine.backend.put(coefficients))
         else:
@@ -118,7 +123,7 @@ class Stretch:
     def __init__(
         self,
         engine: FusedEngine,
-        feed: Feed,
+        transform: InputTransform,
         loss: Loss,
         states: Array,
         inputs: Array,
@@ -131,13 +136,13 @@ class Stretch:
         self._losses = engine.backend.xp.empty(samples.shape, np.float32)
         classes, put = targets.ndim == 1, engine.backend.put
         self._definitions = (
-            source.intake(
-                engine.layout, feed, inputs.dtype, 0 if warps is None else warps.shape[3]
+            source.input_transform(
+                engine.layout, transform, inputs.dtype, 0 if warps is None else warps.shape[3]
             ),
             source.loss(engine.layout, loss, classes),
         )
         self._arguments: tuple[Any, ...] = (
-            *(states, inputs.view(np.uint8), feed.scale, feed.offset),
+            *(states, inputs.view(np.uint8), transform.scale, transform.offset),
             *((targets, None) if classes else (None, targets)),
             put(samples.astype(np.int32, copy=False)),
             None if warps is None else put(warps.astype(np.float32, copy=False)),

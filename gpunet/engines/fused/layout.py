@@ -15,8 +15,8 @@ import numpy as np
 
 from gpunet.backend.base import Array
 from gpunet.backend.geometry import Volume, volume
+from gpunet.core.network import Network, Stage
 from gpunet.layers import Conv, Dense, Local, Rbf
-from gpunet.network import Network, Stage
 
 FLOAT_BYTES = 4
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from gpunet.backend.base import Backend
+from gpunet.core.network import Network
 from gpunet.engines.fused.layout import FLOAT_BYTES, Layout, ceil_div
 from gpunet.errors import LimitError, SettingError
 from gpunet.layers import BUILT_IN
-from gpunet.network import Network
 
 # What the array engine costs, in bytes that one multiprocessor could have streamed from L2 instead.
 # Both are estimates, not measurements.

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from gpunet.backend.cupy.kernels import paste_includes
 from gpunet.backend.geometry import Geometry
-from gpunet.backend.kernels import paste_includes
-from gpunet.distortion import AFFINE_TERMS
-from gpunet.engines.base import Feed
+from gpunet.core.scaling import InputTransform
 from gpunet.engines.fused import tiling
 from gpunet.engines.fused.chores import Chores, Pass
 from gpunet.engines.fused.layout import Family, Layout, Maps, Place
+from gpunet.engines.warp import AFFINE_TERMS
 from gpunet.errors import SettingError
 from gpunet.layers import Conv, Local, MaxPool, Rbf, Subsample
 from gpunet.losses import LOSSES, Loss
@@ -25,7 +25,7 @@ SHOW_SOURCE = "GPUNET_SHOW_SOURCE"
 
 ACTIVATIONS = {None: "Identity", "scaled_tanh": "ScaledTanh", "sigmoid": "Sigmoid", "relu": "Relu"}
 RULES = (*LOSSES.values(), Sgd, Adam, LevenbergMarquardt)
-HEADERS = ["network", "intake", "losses", "chores"]
+HEADERS = ["network", "inputs", "losses", "chores"]
 HEADERS += [f"layers/{family}" for family in ("convolution", "dense", "local", "pooling")]
 CONSTANT_INTS = 2048
 """Of one table. Constant memory has a cache of its own, but only 64 KB for all tables."""
@@ -54,14 +54,17 @@ def kernel_source(layout: Layout, kernel: str, *definitions: str) -> str:
     return source
 
 
-def intake(layout: Layout, feed: Feed, stored: Any, warp_terms: int = 0) -> str:
-    """Defines `Intake`. A flat input takes the sample in its stored shape, without gaps."""
-    _, height, width = feed.shape
+def input_transform(
+    layout: Layout, transform: InputTransform, stored: Any, warp_terms: int = 0
+) -> str:
+    """Defines `Inputs`. A flat input takes the sample in its stored shape, without gaps."""
+    _, height, width = transform.shape
     flat = len(layout.network.input_shape) == 1
-    maps = _maps(Maps(0, feed.shape, width, height * width), None) if flat else "Maps0"
+    maps = _maps(Maps(0, transform.shape, width, height * width), None) if flat else "Maps0"
     kind = {"uint8": "unsigned char", "float32": "float"}[np.dtype(stored).name]
     grid = math.isqrt(max(warp_terms - AFFINE_TERMS, 0))
-    return f"using Intake = {_template('Feed', maps, kind, height, width, warp_terms, grid)};"
+    composed = _template("InputTransform", maps, kind, height, width, warp_terms, grid)
+    return f"using Inputs = {composed};"
 
 
 def loss(layout: Layout, rule: Loss, classes: bool) -> str:

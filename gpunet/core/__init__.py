@@ -1,0 +1,1 @@
+"""The network, the model state, input scaling and targets."""

@@ -1,0 +1,96 @@
+"""The usual spellings of an array of samples, and which shape of sample they mean."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from gpunet.backend.base import Array, on_gpu
+from gpunet.backend.geometry import Shape, framed
+from gpunet.core.network import is_shape
+from gpunet.errors import DataError
+
+_CHUNK_VALUES = 1 << 22
+
+
+def numeric(samples: Any) -> Array:
+    """`samples` as an array of numbers, on the device where it already is."""
+    try:
+        array = samples if on_gpu(samples) else np.asarray(samples)
+    except ValueError:
+        raise DataError("The samples are not all of the same shape.") from None
+    if array.dtype.kind == "O":  # such as a data frame whose columns differ in type
+        with suppress(TypeError, ValueError, OverflowError):
+            array = array.astype(float)
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"Samples must be numbers, but these are of type {array.dtype}.")
+    if not array.ndim or not array.size:
+        raise DataError(f"There are no samples: their array has the shape {array.shape}.")
+    return array
+
+
+def arrange(samples: Array, shape: Shape) -> Array:
+    """(N, *shape), from flat rows, channels first, last or left out, or one sample alone."""
+    if samples.shape[1:] == shape:
+        return samples
+    spellings = _spellings(shape)
+    if samples.shape[1:] not in spellings and samples.shape in spellings:
+        samples = samples[None]
+    elif samples.ndim == 1 and shape == (1,):
+        samples = samples[:, None]
+    if samples.shape[1:] not in spellings:
+        raise DataError(
+            f"The samples have the shape {samples.shape}, but the model takes "
+            f"(N, {', '.join(map(str, shape))}), or the same as flat rows."
+        )
+    if samples.shape[1:] == (*shape[1:], shape[0]) != shape:
+        return samples.transpose(0, len(shape), *range(1, len(shape)))
+    return samples.reshape(len(samples), *shape)
+
+
+def sample_shape(samples: Array, input_shape: Shape) -> Shape:
+    """The shape of one sample, for a network that has not yet been shown any."""
+    candidates = [input_shape]
+    given = samples.shape[1:]
+    if len(given) == 2 and (len(input_shape) == 1 or input_shape[0] == 1):
+        candidates.append((1, *given))
+    if samples.ndim == 2 and len(input_shape) == 1:  # perhaps one picture alone
+        candidates.append((1, *samples.shape))
+    if len(given) == 3:
+        last = (given[2], *given[:2])
+        candidates += [last, given] if given[2] < given[0] else [given, last]
+    if len(input_shape) > 1:
+        candidates += [(input_shape[0], *(side - 4 for side in input_shape[1:])), given]
+    fitting = [shape for shape in candidates if fits(shape, input_shape)]
+    for seen in (given, samples.shape):
+        for shape in fitting:
+            if seen in _spellings(shape):
+                return shape
+    return fitting[-1]  # `arrange` says what is wrong
+
+
+def chunks(samples: Array, outputs: int = 1) -> Iterator[slice]:
+    """Slices that are small enough for their temporaries, and `outputs` each, not to matter."""
+    size = max(1, _CHUNK_VALUES // max(math.prod(samples.shape[1:]), 16 * outputs))
+    size = 1 << size.bit_length() - 1
+    return (slice(start, start + size) for start in range(0, len(samples), size))
+
+
+@lru_cache
+def _spellings(shape: Shape) -> set[Shape]:
+    spellings = {shape, (math.prod(shape),), (*shape[1:], shape[0])}
+    if len(shape) == 3 and shape[0] == 1:
+        spellings.add(shape[1:])
+    return spellings
+
+
+def fits(shape: Shape, input_shape: Shape) -> bool:
+    """Whether a network with this input takes samples of this shape."""
+    if not is_shape(shape):
+        return False
+    if len(input_shape) == 1:
+        return math.prod(shape) == input_shape[0]
+    return input_shape in (shape, framed(shape))

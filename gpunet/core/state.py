@@ -1,0 +1,49 @@
+"""All that a model is, apart from the device that it runs on."""
+
+from dataclasses import dataclass
+from typing import NotRequired, TypedDict
+
+import numpy as np
+
+from gpunet.backend.base import Array
+from gpunet.core.network import Network
+from gpunet.core.outliers import OutlierDetector
+from gpunet.core.scaling import Scaling
+from gpunet.core.targets import Targets
+from gpunet.losses import Loss
+
+
+class Epoch(TypedDict):
+    epoch: int
+    loss: float
+    """The mean over the epoch's samples, as they were trained on."""
+    held_out_error: NotRequired[float]
+
+
+@dataclass(frozen=True, eq=False)
+class ModelState:
+    """What is None has not been learnt yet: the first `fit` settles it."""
+
+    network: Network
+    vector: Array
+    """The parameters, flat, on the host."""
+    scaling: Scaling | None = None
+    targets: Targets | None = None
+    loss: Loss | None = None
+    detector: OutlierDetector | None = None
+    history: tuple[Epoch, ...] = ()
+    preparation: str | None = None
+    """How a picture file becomes a sample: see `gpunet.preprocessing.preparation`."""
+    columns: tuple[str, ...] | None = None
+    """The features' names, where a table's header gave them."""
+    scaling_kind: str = "auto"
+    """The kind of `scaling` to learn, and to use until then: one of `scaling.KINDS`."""
+
+    def __post_init__(self) -> None:
+        self.vector.flags.writeable = False  # so engines can tell by identity that it is loaded
+
+    @classmethod
+    def drawn(cls, network: Network, seed: int) -> "ModelState":
+        """A model that knows nothing yet, with weights drawn from the seed."""
+        network.check_size()
+        return cls(network, network.initial(np.random.default_rng(seed)))

@@ -1,0 +1,123 @@
+"""Running a model forward: from the user's samples to outputs, probabilities and verdicts."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpunet.backend.base import Array, to_host
+from gpunet.core import scaling, targets
+from gpunet.core.loss_choice import usual_loss
+from gpunet.core.samples import arrange, chunks, numeric
+from gpunet.core.scaling import InputTransform, Range, Scaling
+from gpunet.core.state import ModelState
+from gpunet.core.targets import Classes, Targets
+from gpunet.engines.choice import Engines
+from gpunet.errors import DivergenceError
+from gpunet.inference import rejection
+from gpunet.losses import Loss
+
+
+@dataclass(slots=True)
+class Inputs:
+    """Samples that have been checked, and are converted a chunk at a time."""
+
+    samples: Array
+    scaling: Scaling
+    stated: Range | None
+
+    @classmethod
+    def of(
+        cls, state: ModelState, samples: Any, stated: Range | None, training: bool = False
+    ) -> "Inputs":
+        samples, stated = numeric(samples), scaling.valid_range(stated)
+        own = state.scaling or scaling.infer(
+            samples, state.network.input_shape, state.scaling_kind, stated, training
+        )
+        samples = arrange(samples, own.shape)
+        own.check(samples, stated)
+        return cls(samples, own, stated)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @property
+    def transform(self) -> InputTransform:
+        return self.scaling.transform
+
+    def stored(self, part: slice = slice(None)) -> Array:
+        return self.scaling.store(self.samples[part], self.stated)
+
+    def __iter__(self) -> Iterator[tuple[slice, Array]]:
+        return ((part, self.stored(part)) for part in chunks(self.samples))
+
+
+def outputs(
+    state: ModelState, engines: Engines, inputs: Inputs
+) -> Iterator[tuple[slice, Array, Array]]:
+    """For each chunk: where it lies, its stored samples, and its outputs on the host."""
+    for part in chunks(inputs.samples, state.network.outputs):
+        stored = inputs.stored(part)
+        yield part, stored, _forward(state, engines, inputs, stored, part.start)
+
+
+def answers(
+    state: ModelState, engines: Engines, inputs: Inputs, read: Callable[[Array], Array]
+) -> Array:
+    """What `read` makes of the outputs, for all chunks in one array."""
+    count = len(inputs)
+    if count == 1:  # walking the chunks would add a tenth to a small network's time
+        return read(_forward(state, engines, inputs, inputs.stored(), 0))
+    whole = None
+    for part, _, y in outputs(state, engines, inputs):
+        answer = read(y)
+        if len(answer) == count:
+            return answer
+        if whole is None:
+            whole = np.empty((count, *answer.shape[1:]), answer.dtype)
+        whole[part] = answer
+    return whole
+
+
+def _forward(
+    state: ModelState, engines: Engines, inputs: Inputs, stored: Array, start: int
+) -> Array:
+    engine, padded = engines.pick(len(inputs)), 2 * len(stored) - 1  # at most, to a power of two
+    with engine.backend.active(padded * state.network.largest_product):
+        engine.load(state.vector)
+        y = to_host(engine.outputs(inputs.transform, stored))
+    if np.count_nonzero(finite := np.isfinite(y)) < y.size:
+        raise DivergenceError(
+            f"The outputs for the sample at index {start + finite.all(1).argmin()} are not finite. "
+            "The likely cause is too high a learning rate in training, or values far beyond the "
+            "training data's."
+        )
+    return y
+
+
+def targets_of(state: ModelState) -> Targets:
+    return state.targets or targets.presumed(state.network)
+
+
+def loss_of(state: ModelState) -> Loss:
+    return state.loss or usual_loss(state.network, isinstance(targets_of(state), Classes))
+
+
+def probabilities(state: ModelState, y: Array) -> Array:
+    """softmax(gain * y), with the gain of the loss that the model was trained by."""
+    scores = loss_of(state).gain * y
+    shares = np.exp(scores - scores.max(1, keepdims=True))
+    return shares / shares.sum(1, keepdims=True)
+
+
+def judgement(state: ModelState, y: Array, likeness: Array | float = 1.0) -> tuple[Array, Array]:
+    """Each class's probability, and the confidence in it: see `gpunet.inference.rejection`."""
+    shares = probabilities(state, y)
+    confidence = shares * rejection.nearness(state.network, y)
+    confidence *= likeness
+    return shares, confidence
+
+
+def winners(state: ModelState, y: Array) -> Array:
+    return y.argmin(1) if state.network.gives_distances else y.argmax(1)

@@ -1,0 +1,89 @@
+"""The questions that a single model and an ensemble answer alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpunet.backend.base import Array, array_module
+from gpunet.core.scaling import Range
+from gpunet.core.targets import Classes, labels_for
+from gpunet.errors import SettingError
+from gpunet.inference import metrics
+from gpunet.inference.rejection import REJECT_BELOW
+from gpunet.layers.settings import number
+
+
+class Predictions(NamedTuple):
+    """One entry per sample in each."""
+
+    labels: Array
+    confidence: Array
+    """From 0 to 1: the winner's probability, lowered for samples unlike the training data."""
+    rejected: Array
+
+
+class Predictor(ABC):
+    """Samples are in the training data's units, unless `input_range` says what they span.
+
+    NumPy arrays in give NumPy arrays out, and CuPy gives CuPy, except for labels that are text.
+    """
+
+    @property
+    @abstractmethod
+    def classes(self) -> tuple[Any, ...] | None:
+        """The labels, in the order of the outputs; None for regression."""
+
+    @abstractmethod
+    def predict(self, samples: Any, *, input_range: Range | None = None) -> Array:
+        """Each sample's class label or, for regression, its values."""
+
+    @abstractmethod
+    def judge(self, samples: Any, input_range: Range | None) -> Iterator[tuple[Array, Array]]:
+        """A chunk at a time, on the host: class probabilities, and the confidence in each class."""
+
+    def classify(
+        self, samples: Any, *, input_range: Range | None = None, reject_below: float = REJECT_BELOW
+    ) -> Predictions:
+        """Labels, with a confidence and the verdict "rejected" where it is too low."""
+        reject_below = number("reject_below", reject_below, 0, 1)
+        positions, confidence = self._winners(samples, input_range)
+        results = (np.array(self.classes)[positions], confidence, confidence < reject_below)
+        return Predictions(*(beside(samples, result) for result in results))
+
+    def evaluate(
+        self,
+        samples: Any,
+        labels: Any,
+        *,
+        input_range: Range | None = None,
+        reject_below: float = REJECT_BELOW,
+    ) -> dict[str, Any]:
+        """What `gpunet eval` prints: `samples`, `test_error`, `confusion` and more."""
+        if self.classes is None:
+            answers = self.predict(samples, input_range=input_range)
+            return metrics.regression(labels_for(labels, len(answers)), answers)
+        reject_below = number("reject_below", reject_below, 0, 1)
+        positions, confidence = self._winners(samples, input_range)
+        truth = Classes(self.classes).encode(labels_for(labels, len(positions)))
+        return metrics.classification(
+            self.classes, truth, positions, confidence, confidence < reject_below
+        )
+
+    def _need_classes(self) -> None:
+        if self.classes is None:
+            raise SettingError("This model predicts quantities, not classes. Use predict.")
+
+    def _winners(self, samples: Any, input_range: Range | None) -> tuple[Array, Array]:
+        self._need_classes()
+        positions, confidence = [], []
+        for probabilities, trust in self.judge(samples, input_range):
+            positions.append(probabilities.argmax(1))
+            confidence.append(trust[np.arange(len(trust)), positions[-1]])
+        return np.concatenate(positions), np.concatenate(confidence)
+
+
+def beside(samples: Any, result: Array) -> Array:
+    """A host result as the kind of array that the samples came in."""
+    return result if result.dtype.kind == "U" else array_module(samples).asarray(result)

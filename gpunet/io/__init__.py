@@ -1,0 +1,1 @@
+"""Model files, ONNX export, and writing files safely."""

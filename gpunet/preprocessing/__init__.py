@@ -1,0 +1,1 @@
+"""Image clean-up: from a picture file to a sample."""

@@ -1,0 +1,1 @@
+"""Things done with a model: benchmarks, the paper's table, and the gradient check."""

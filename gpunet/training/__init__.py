@@ -1,0 +1,1 @@
+"""The fit loop, recipes, augmentation and checkpoints."""

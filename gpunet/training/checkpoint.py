@@ -1,0 +1,140 @@
+"""An unfinished run on disk.
+
+The file holds both what the user asked for and the recipe that this came to. A run is resumed if
+the request is the same, and it goes on with the stored recipe: so it outlives a release that
+tunes the named recipes. A field that `Recipe` gains later must default to the old behaviour.
+"""
+
+import json
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpunet.core.loss_choice import named_loss
+from gpunet.core.state import Epoch
+from gpunet.errors import SettingError
+from gpunet.io import storage
+from gpunet.io.model_file import describe, epochs_of, frozen, revive
+from gpunet.losses import LOSSES
+from gpunet.optimizers import Optimizer
+from gpunet.training.augmentation import Distortion
+from gpunet.training.loop import Run
+from gpunet.training.recipes import Problem, Recipe
+
+_SECONDS_APART = 2.0
+
+
+class Checkpoint:
+    """Keeps one run in one file.
+
+    `identity` is all that decides the run apart from its recipe, under names that a user knows.
+    `recipe` and `settings` are as the user gave them.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        identity: Mapping[str, Any],
+        recipe: str | Recipe,
+        settings: Mapping[str, Any],
+    ) -> None:
+        asked = {"recipe": recipe} if isinstance(recipe, str) else describe(recipe)
+        asked |= {name: describe(value) for name, value in settings.items() if value is not None}
+        self._path, self._identity, self._asked = path, _plain(identity), _plain(asked)
+        self._next = 0.0
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() >= self._next
+
+    def save(self, run: Run, epochs: Sequence[Epoch]) -> None:
+        started = time.monotonic()
+        metadata = {
+            "run": self._identity,
+            "asked": self._asked,
+            "recipe": describe(run.recipe),
+            "position": run.position,
+            "loss": run.loss,
+            "history": epochs,
+        }
+        storage.write(self._path, "checkpoint", {"state": run.state}, metadata)
+        now = time.monotonic()
+        self._next = now + max(_SECONDS_APART, 50 * (now - started))  # at most 2% of the time
+
+    def resume(
+        self, recipe: Recipe, problem: Problem, start: Callable[[Recipe], Run]
+    ) -> tuple[Run, list[Epoch]]:
+        """The run where the file left off. `recipe` is what the request comes to today."""
+        with storage.reading(self._path, "checkpoint") as (metadata, fetch):
+            stored = _recipe(metadata["recipe"])
+            differences = self._differences(metadata, describe(stored), describe(recipe))
+            if not differences:
+                run, epochs = start(stored), epochs_of(metadata["history"])
+                state = fetch({"state": run.state.shape})["state"]
+                run = replace(
+                    run, state=state, position=metadata["position"], loss=float(metadata["loss"])
+                )
+                _check(run, epochs, problem)
+                return run, epochs
+        raise SettingError(
+            f"{self._path} is from another run. It differs in: {'; '.join(differences)}. "
+            "Use the same data and settings, or start afresh without resuming."
+        )
+
+    def _differences(
+        self, metadata: Mapping[str, Any], stored: Mapping[str, Any], wanted: Mapping[str, Any]
+    ) -> list[str]:
+        asked = metadata["asked"]
+        pairs = {
+            name: (metadata["run"].get(name, ours), ours) for name, ours in self._identity.items()
+        }
+        if "recipe" in asked and "recipe" in self._asked:
+            pairs["recipe"] = asked["recipe"], self._asked["recipe"]
+        for name in wanted:
+            if not _agree(asked.get(name), self._asked.get(name)):  # asked for in other words
+                pairs[name] = stored[name], wanted[name]
+        return [
+            name + (f" ({theirs} there, {ours} here)" if len(f"{theirs}{ours}") < 40 else "")
+            for name, (theirs, ours) in pairs.items()
+            if not _agree(theirs, ours)
+        ]
+
+
+def _plain(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=np.generic.item))
+
+
+def _agree(theirs: Any, ours: Any) -> bool:
+    """Equality, apart from fields that are newer than the file."""
+    if isinstance(theirs, dict) and isinstance(ours, dict):
+        return all(name in ours and _agree(theirs[name], ours[name]) for name in theirs)
+    if isinstance(theirs, list) and isinstance(ours, list):
+        return len(theirs) == len(ours) and all(map(_agree, theirs, ours))
+    return bool(theirs == ours)
+
+
+def _recipe(described: Mapping[str, Any]) -> Recipe:
+    optimizers = {kind.name: kind for kind in Optimizer.__subclasses__()}
+    parts = {
+        "optimizer": revive(described["optimizer"], optimizers),
+        "loss": revive(described["loss"], LOSSES),
+        "distortion": Distortion(**frozen(described["distortion"])),
+    }
+    return Recipe(**frozen(described) | parts)
+
+
+def _check(run: Run, epochs: Sequence[Epoch], problem: Problem) -> None:
+    recipe, position = run.recipe, run.position
+    named_loss(recipe.loss, problem.network, problem.classes)
+    if recipe.batch_size > problem.samples or (recipe.distort and not problem.pictures):
+        raise ValueError("its recipe does not suit its data")
+    if type(position) is not int or not 0 <= position <= recipe.epochs * problem.samples:
+        raise ValueError("its position lies outside the run")
+    if position % problem.samples % recipe.batch_size or position // problem.samples != len(epochs):
+        raise ValueError("its position does not match its batches and its history")
+    if not np.isfinite(run.state).all():
+        raise ValueError("it holds values that are NaN or infinite")

@@ -1,0 +1,161 @@
+"""Named ways to train, and how a user's settings change them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from gpunet.core.loss_choice import named_loss, usual_loss
+from gpunet.core.network import Network
+from gpunet.errors import SettingError
+from gpunet.layers.settings import LARGE, bound, look_up
+from gpunet.losses import Distance, Loss, Map, SquaredError
+from gpunet.optimizers import Adam, LevenbergMarquardt, Optimizer, Sgd
+from gpunet.training.augmentation import Distortion
+from gpunet.training.schedules import SCHEDULES
+
+MAX_EPOCHS = 100_000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides a run, apart from the network, the data and the seed."""
+
+    epochs: int
+    batch_size: int
+    lr: float
+    """The learning rate at the schedule's peak."""
+    optimizer: Optimizer
+    loss: Loss
+    schedule: str = "one-cycle"
+    distort: float = 0.0
+    """The share of the samples that is distorted."""
+    distortion: Distortion = field(default_factory=Distortion)
+    reshuffle: bool = True
+    """A new order for every epoch; otherwise one order for all."""
+
+    def __post_init__(self) -> None:
+        bound(self, whole=True, epochs=(1, MAX_EPOCHS), batch_size=(1, LARGE))
+        bound(self, lr=(0, LARGE), distort=(0, 1))
+        kinds = {"optimizer": Optimizer, "loss": Loss, "distortion": Distortion, "reshuffle": bool}
+        for name, kind in kinds.items():
+            if not isinstance(value := getattr(self, name), kind):
+                raise SettingError(f"{name} must be of the type {kind.__name__}, not {value!r}.")
+        look_up(SCHEDULES, self.schedule, "schedule")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a named recipe adapts itself to."""
+
+    network: Network
+    samples: int
+    pictures: bool
+    classes: bool
+    strokes: bool = True
+    """The pictures are pen strokes, whose size and slant say little about their class."""
+
+    @property
+    def warps_help(self) -> bool:
+        convolutional = len(self.network.input_shape) == 3
+        return self.pictures and self.strokes and self.classes and convolutional
+
+
+def fast(problem: Problem) -> Recipe:
+    """Adam for one cycle. Larger data sets get more steps, but fewer epochs."""
+    convolutional = len(problem.network.input_shape) > 1
+    return Recipe(
+        epochs=min(max(round(4000 / math.sqrt(problem.samples)), 3), 200),
+        batch_size=min(64, max(8, problem.samples // 16)),
+        lr=0.007 if problem.network.gives_distances else 0.004 if convolutional else 0.002,
+        optimizer=Adam(decay=0.02),
+        loss=usual_loss(problem.network, problem.classes),
+        distort=0.8 if problem.warps_help else 0.0,
+        distortion=Distortion(shift=0.05, rotate=0.1),
+    )
+
+
+def best(problem: Problem) -> Recipe:
+    """`fast`, for much longer and with elastic distortions."""
+    quick = fast(problem)
+    return replace(
+        quick,
+        epochs=11 * quick.epochs,
+        batch_size=2 * quick.batch_size,
+        optimizer=Adam(decay=0.01),
+        distort=0.9 if problem.pictures and problem.classes else 0.0,
+        distortion=Distortion(rotate=0.1, elastic=0.06),
+    )
+
+
+def paper(problem: Problem) -> Recipe:
+    """The 1998 paper's: stochastic diagonal Levenberg-Marquardt, one sample a step, 20 passes."""
+    network = problem.network
+    return Recipe(
+        epochs=20,
+        batch_size=1,
+        lr=0.4 * 5e-4,
+        optimizer=LevenbergMarquardt(),
+        loss=Map(scale=0.5, j=4.0)
+        if network.gives_distances
+        else usual_loss(network, problem.classes),
+        schedule="paper",
+        reshuffle=False,
+    )
+
+
+def backprop(problem: Problem) -> Recipe:
+    """The textbook's: plain gradient descent on the squared error, one sample a step."""
+    network = problem.network
+    return Recipe(
+        epochs=min(max(20_000 // problem.samples, 3), 5000),
+        batch_size=1,
+        lr=0.5 if network.layers[-1].activation == "sigmoid" else 0.002,
+        optimizer=Sgd(),
+        loss=named_loss(
+            "distance" if network.gives_distances else "squared-error", network, problem.classes
+        ),
+        schedule="constant",
+    )
+
+
+def fine_tune(problem: Problem) -> Recipe:
+    """A short, gentle `fast`, which learns a few new samples and forgets little."""
+    quick = fast(problem)
+    return replace(quick, epochs=min(quick.epochs, 30), lr=quick.lr / 20)
+
+
+RECIPES = {"fast": fast, "best": best, "paper": paper, "backprop": backprop, "fine-tune": fine_tune}
+
+_OPTIMIZERS: dict[str, tuple[Optimizer, float]] = {
+    "adam": (Adam(), 0.003),
+    "sgd": (Sgd(), 0.1),
+    "momentum": (Sgd(0.9), 0.03),
+}
+"""Each with the learning rate that it gets unless one is given."""
+
+
+def resolve(recipe: str | Recipe, problem: Problem, settings: Mapping[str, Any]) -> Recipe:
+    """The recipe with `settings` in place of its own; a setting of None is left alone."""
+    base = recipe if isinstance(recipe, Recipe) else look_up(RECIPES, recipe, "recipe")(problem)
+    changes = {name: value for name, value in settings.items() if value is not None}
+    for name in changes:
+        look_up({known.name: known for known in fields(Recipe)}, name, "setting")
+    if isinstance(optimizer := changes.get("optimizer"), str):
+        changes["optimizer"], rate = look_up(_OPTIMIZERS, optimizer, "optimizer")
+        if type(changes["optimizer"]) is not type(base.optimizer):
+            changes.setdefault("lr", rate)
+    changes["loss"] = named_loss(changes.get("loss", base.loss), problem.network, problem.classes)
+    result = replace(base, **changes)
+    if result.distort and not problem.pictures:
+        raise SettingError("Only pictures can be distorted. Set distort to 0.")
+    if type(result.loss) is Distance and problem.network.layers[-1].learns:
+        raise SettingError("Trainable centres collapse under the distance loss. Use the map loss.")
+    return replace(result, batch_size=min(result.batch_size, problem.samples))
+
+
+def asks_squared_error(loss: object, recipe: object = None) -> bool:
+    """Whether a request means that loss, which makes a row of 0s and a 1 wanted values."""
+    if not (loss := loss or getattr(recipe, "loss", None)):
+        return recipe == "backprop"
+    return isinstance(loss, SquaredError) or loss in ("squared-error", "squared_error")

@@ -18,7 +18,8 @@ from gpunet.engines import self_check
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.fused import FusedEngine
 from gpunet.training import loop, recipes
-from gpunet.training.fit import Progress, TrainingData, ValidationSet
+from gpunet.training.fit import TrainingData, ValidationSet
+from gpunet.training.progress import Progress
 
 MNIST_SAMPLES = 60_000
 RUNS = 128

@@ -5,8 +5,10 @@ from typing import Any
 
 import click
 
+from gpunet.display import error_text
+
 from . import options
-from .output import error_text, note, print_json, print_table, say
+from .output import note, print_json, print_table, say
 
 _WIDEST_MATRIX = 30
 

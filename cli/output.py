@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from gpunet.display import text_table
+
 
 def inert(value: object) -> str:
     """Text that a terminal shows and does not obey."""
@@ -14,7 +16,7 @@ def inert(value: object) -> str:
 
 
 def note(message: str) -> None:
-    print(inert(message), file=sys.stderr, flush=True)  # a progress bar steps aside for this
+    print(inert(message), file=sys.stderr, flush=True)
 
 
 def say(message: str = "") -> None:
@@ -26,16 +28,6 @@ def print_json(result: Any) -> None:
 
 
 def print_table(header: Sequence[object], rows: Iterable[Sequence[object]], left: int = 1) -> None:
-    """Plain columns, never cut to the terminal's width. The first `left` are flush left."""
     cells = [[inert(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for number, row in enumerate(cells):
-        padded = (
-            cell.ljust(width) if column < left else cell.rjust(width)
-            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        click.secho("  ".join(padded).rstrip(), bold=number == 0)
-
-
-def error_text(error: float, classes: bool) -> str:
-    return f"{error:.2%}" if classes else f"{error:.4g} (root mean square)"
+    for number, line in enumerate(text_table(cells, left)):
+        click.secho(line, bold=number == 0)

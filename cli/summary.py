@@ -15,6 +15,7 @@ from .output import print_json, print_table
 def command(name: str, layers: Path | None, as_json: bool) -> None:
     """Print the layers of a network, sized for MNIST, or of a saved model."""
     from gpunet import networks
+    from gpunet.core.summary import TEXT_COLUMNS
     from gpunet.io import model_file
 
     path = Path(name)
@@ -26,23 +27,5 @@ def command(name: str, layers: Path | None, as_json: bool) -> None:
     if as_json:
         totals = {"parameters": network.parameters, "connections": network.connections}
         return print_json({"input": network.input_shape, "layers": table, **totals})
-    rows = [
-        [
-            row["name"],
-            row["kind"],
-            row["activation"] or "",
-            " x ".join(map(str, row["shape"])),
-            f"{row['parameters']:,}",
-            f"{row['connections']:,}",
-        ]
-        for row in table
-    ]
-    print_table(
-        ["layer", "kind", "activation", "output", "parameters", "connections"],
-        [
-            ["input", "", "", " x ".join(map(str, network.input_shape)), "", ""],
-            *rows,
-            ["total", "", "", "", f"{network.parameters:,}", f"{network.connections:,}"],
-        ],
-        left=4,
-    )
+    header, *rows = table.rows()
+    print_table(header, rows, left=TEXT_COLUMNS)

@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
+from gpunet.display import error_text
 from gpunet.errors import DivergenceError
 
 from . import options
 from .interruption import Interruption
-from .output import error_text, note, print_json, say
-from .progress import Reporter, bar
+from .output import note, print_json, say
 
 
 @click.command("train")
@@ -66,6 +66,7 @@ def command(
     from gpunet.io import model_file
     from gpunet.io.destination import claim
     from gpunet.model import Model
+    from gpunet.training.progress import Reporter, bar
 
     if start and network:
         raise click.UsageError("--from brings its own network. Leave out --network.")
@@ -112,7 +113,7 @@ def command(
                     held_out=(test.inputs, test.labels) if len(test) else None,
                     checkpoint=destination.checkpoint,
                     resume=resume,
-                    progress=(reporter := Reporter(show, classes)),
+                    progress=(reporter := Reporter(show, classes, scored="test")),
                     **settings,
                 )
         except DivergenceError:

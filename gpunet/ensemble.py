@@ -27,6 +27,9 @@ class Ensemble(Predictor):
                         f"Models 1 and {number} differ in their {what}, so they make no ensemble."
                     )
 
+    def __repr__(self) -> str:
+        return f"<Ensemble of {len(self.models)}>"
+
     @property
     def classes(self) -> tuple[Any, ...] | None:
         return self.models[0].classes
@@ -49,6 +52,15 @@ class Ensemble(Predictor):
         ):
             probabilities, confidence = np.mean(verdicts, 0)
             yield probabilities, confidence
+
+    def assess(
+        self, samples: Any, labels: Any, input_range: Range | None
+    ) -> Iterator[tuple[Any, float]]:
+        """The models may differ in their loss functions, so the loss is the mean of theirs."""
+        chunks = (model.assess(samples, labels, input_range) for model in self.models)
+        for results in zip(*chunks, strict=True):
+            answers, losses = zip(*results, strict=True)
+            yield np.mean(answers, 0), float(np.mean(losses))
 
 
 def _terms(model: Model) -> dict[str, Any]:

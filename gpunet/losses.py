@@ -9,16 +9,17 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gpunet.backend.base import Array, Plan
-from gpunet.layers.settings import LARGE, bound
+from gpunet.layers.settings import LARGE, Named, bound
 
 SMALLEST_EXPONENT = -40.0
 """Keeps the softmax's tail, and all gradients made from it, clear of slow denormal numbers."""
 
 
-class Loss(ABC):
-    name: ClassVar[str]
+class Loss(Named, ABC):
     on_distances: ClassVar[bool] = False
     """Whether it is for the outputs of an RBF layer."""
+    needs_classes: ClassVar[bool] = False
+    """Whether it makes no sense for regression."""
 
     @property
     @abstractmethod
@@ -39,7 +40,7 @@ class Distance(Loss):
     """E = scale * y_label. Trainable centres collapse under it."""
 
     name = "distance"
-    on_distances = True
+    on_distances = needs_classes = True
     scale: float = 1.0
 
     def __post_init__(self) -> None:
@@ -83,6 +84,7 @@ class CrossEntropy(Loss):
     """E = -log softmax(y)_label."""
 
     name = "cross-entropy"
+    needs_classes = True
 
     @property
     def gain(self) -> float:

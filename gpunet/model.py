@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from html import escape
 from os import PathLike
 from pathlib import Path
 from threading import RLock
@@ -15,7 +16,8 @@ from gpunet.core import targets
 from gpunet.core.loss_choice import named_loss, usual_loss
 from gpunet.core.network import Network
 from gpunet.core.scaling import KINDS, Range, Scaling
-from gpunet.core.state import Epoch, ModelState
+from gpunet.core.state import AbsentLoss, Epoch, ModelState
+from gpunet.core.summary import Summary, shape_text
 from gpunet.core.targets import Classes, RegressionTargets, labels_for
 from gpunet.engines.choice import Engines
 from gpunet.errors import NetworkError, SettingError
@@ -23,17 +25,22 @@ from gpunet.inference import prediction, scanning
 from gpunet.inference.prediction import Inputs
 from gpunet.inference.predictor import Predictor, beside
 from gpunet.io import model_file
+from gpunet.keywords import explained
 from gpunet.layers import Custom
 from gpunet.layers.settings import look_up, number
 from gpunet.losses import Loss
-from gpunet.training.fit import Progress, TrainingData, TrainingRun
+from gpunet.training.backpropagation import Backpropagation, backpropagate
+from gpunet.training.fit import TrainingData, TrainingRun
+from gpunet.training.progress import Callback, callback_for
 from gpunet.training.recipes import Recipe, asks_squared_error
 
 
+@explained()
 class Model(Predictor):
     """A network on a device, with weights drawn from `seed`.
 
-    `device` is "auto", "cpu", "gpu" or "gpu:N", and `engine` is "auto", "array" or "fused".
+    `device` is "auto", "cpu", "gpu" or "gpu:N", with "cuda" for "gpu" if you like.
+    `engine` is "auto", "array" or "fused".
     `classes` names the outputs; by default they are 0, 1, ... or the text labels first trained on.
     `scaling` is "pictures", "features", "none" or, to tell the first two apart by the data, "auto".
     """
@@ -65,7 +72,13 @@ class Model(Predictor):
         self._lock = RLock()  # the engines' buffers serve one call at a time
 
     def __repr__(self) -> str:
-        return f"<Model: {self.network.parameters:,} parameters on {self.device}>"
+        network, epochs = self.network, len(self.state.history)
+        shapes = f"{shape_text(network.input_shape)} -> {shape_text(network.output_shape)}"
+        trained = f"trained for {epochs:,} epoch{'s' * (epochs > 1)}" if epochs else "untrained"
+        return f"<Model: {shapes}, {network.parameters:,} parameters, {trained}, on {self.device}>"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{escape(repr(self)[1:-1])}</p>{self.network._repr_html_()}"
 
     def __reduce__(self) -> tuple[Callable[[ModelState], "Model"], tuple[ModelState]]:
         """A copy, or a pickle once it is opened, asks anew for the same device and engine."""
@@ -100,6 +113,12 @@ class Model(Predictor):
         """Copies on the host, in PyTorch's axis order."""
         return self.network.views(self.state.vector.copy())
 
+    def summary(self) -> Summary:
+        """Show the table of layers, and return it."""
+        table = self.network.summary()
+        table.show()
+        return table
+
     def set_parameters(self, parameters: Mapping[str, Any]) -> None:
         """The strict inverse of `parameters`: every name, no other, and each in its shape."""
         self.state = replace(self.state, vector=self.network.pack(parameters))
@@ -114,14 +133,15 @@ class Model(Predictor):
         held_out: tuple[Any, Any] | None = None,
         checkpoint: str | PathLike[str] | None = None,
         resume: bool = False,
-        progress: Callable[[Progress], None] = lambda progress: None,
+        progress: bool | Callback | None = False,
         **settings: Any,
     ) -> list[Epoch]:
         """Train from the present parameters, and return this call's epochs.
 
         `settings` replace fields of the `Recipe`: epochs, batch_size, lr, distort, loss, optimizer
         and so on. `held_out` is (samples, labels) to score along the way. The run is kept in the
-        file `checkpoint`, which `resume` continues from. The model changes only if the run ends.
+        file `checkpoint`, which `resume` continues from. `progress` is True for a bar, or a
+        function to tell how far the run is. The model changes only if the run ends.
         """
         if resume and not checkpoint:
             raise SettingError("resume=True needs checkpoint=, the file to resume from.")
@@ -131,7 +151,8 @@ class Model(Predictor):
             training_run = TrainingRun(training_data, recipe, settings, self.seed, held_out)
             if checkpoint:
                 training_run.keep_in(Path(checkpoint), resume)
-            self.state = training_run.complete(self.engines, progress)
+            with callback_for(progress, training_data.problem.classes) as report:
+                self.state = training_run.complete(self.engines, report)
             return self.history[len(training_data.state.history) :]
 
     def predict(self, samples: Any, *, input_range: Range | None = None) -> Array:
@@ -154,9 +175,21 @@ class Model(Predictor):
         state, inputs = self.state, self._inputs(samples, input_range)
         with self._lock:
             for _, stored, y in prediction.outputs(state, self.engines, inputs):
-                detector = state.detector
-                likeness = detector.likeness(inputs.scaling, stored)[:, None] if detector else 1.0
-                yield prediction.judgement(state, y, likeness)
+                yield prediction.verdicts(state, inputs, stored, y)
+
+    def assess(
+        self, samples: Any, labels: Any, input_range: Range | None
+    ) -> Iterator[tuple[Any, float]]:
+        state, inputs = self.state, self._inputs(samples, input_range)
+        goal = prediction.targets_of(state)
+        encoded = goal.encode(labels_for(labels, len(inputs)))
+        with self._lock:
+            for part, stored, y in prediction.outputs(state, self.engines, inputs):
+                loss = prediction.summed_loss(state, y, encoded[part])
+                if isinstance(goal, RegressionTargets):
+                    yield goal.decode(y), loss
+                else:
+                    yield prediction.verdicts(state, inputs, stored, y), loss
 
     def activations(self, samples: Any, *, input_range: Range | None = None) -> dict[str, Array]:
         """{layer: (samples, *its shape)}, after each layer's activation function."""
@@ -182,9 +215,10 @@ class Model(Predictor):
             labels, self.network, asks_squared_error(loss), rescale=False
         )
         classes = isinstance(goal, Classes)
-        loss = named_loss(
-            loss or state.loss or usual_loss(self.network, classes), self.network, classes
-        )
+        chosen = loss or state.loss or usual_loss(self.network, classes)
+        if isinstance(chosen, AbsentLoss):
+            raise SettingError(f"A model file holds no code for {chosen.name}. Pass it as loss=.")
+        loss = named_loss(chosen, self.network, classes)
         engine = self.engines.pick(len(inputs))
         with self._lock, engine.backend.active():
             engine.load(state.vector)
@@ -192,6 +226,22 @@ class Model(Predictor):
                 inputs.transform, loss, inputs.stored(), goal.encode(labels)
             )
         return mean, self.network.views(beside(samples, vector))
+
+    def backpropagate(
+        self,
+        samples: Any,
+        labels: Any,
+        *,
+        recipe: str | Recipe = "fast",
+        loss: str | Loss | None = None,
+        input_range: Range | None = None,
+    ) -> Backpropagation:
+        """Every layer's pre-activations, outputs and deltas for one batch, and the gradients that
+        `fit` would follow on it with these arguments, undistorted. The model does not change."""
+        with self._lock:
+            return backpropagate(
+                self.state, self.engines, samples, labels, recipe, loss, input_range
+            )
 
     def scan(self, pictures: Any, *, input_range: Range | None = None) -> Array:
         """The outputs for every window of wider pictures, in one pass: (samples, windows, outputs).
@@ -221,6 +271,7 @@ class Model(Predictor):
             return beside(samples, prediction.answers(self.state, self.engines, inputs, read))
 
 
+@explained()
 def load(
     path: str | PathLike[str],
     *,

@@ -14,6 +14,7 @@ from gpunet.backend.geometry import Shape, framed
 from gpunet.codes import PRINTABLE
 from gpunet.core.network import Network
 from gpunet.errors import GpunetError, NetworkError
+from gpunet.keywords import explained
 from gpunet.layers import Conv, Custom, Dense, Local, MaxPool, Rbf, Subsample
 
 C3_TABLE = (
@@ -81,6 +82,7 @@ def lenet5_modern(input_shape: Shape = (1, 32, 32), outputs: Classes = 10) -> Ne
     return Network(input_shape, front + back)
 
 
+@explained()
 def mlp(
     inputs: int | Shape = 784,
     hidden: Iterable[int] = (300,),

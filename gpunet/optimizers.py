@@ -7,19 +7,18 @@ step, so that a device needs no counter and no power function.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
 from gpunet.backend.base import Array, Plan
-from gpunet.layers.settings import LARGE, bound
+from gpunet.keywords import explained
+from gpunet.layers.settings import LARGE, Named, bound
 
 _BELOW_ONE = 0.999999
+_WHERE_THE_RATE_GOES = "The learning rate goes to fit: model.fit(..., lr=0.001)."
 
 
-class Optimizer(ABC):
-    name: ClassVar[str]
-
+class Optimizer(Named, ABC):
     @property
     @abstractmethod
     def slots(self) -> int:
@@ -34,7 +33,8 @@ class Optimizer(ABC):
         """Update `w` and `state` in place. `g` is scratch; `c` is the step's coefficients."""
 
 
-@dataclass(frozen=True)
+@explained(_WHERE_THE_RATE_GOES)
+@dataclass(frozen=True, kw_only=True)
 class Sgd(Optimizer):
     """v = momentum * v + g; w -= rate * v. Without momentum, plain gradient descent."""
 
@@ -56,7 +56,8 @@ class Sgd(Optimizer):
         plan.subtract(w, plan.multiply(direction, c[0, ...], out=g), out=w)
 
 
-@dataclass(frozen=True)
+@explained(_WHERE_THE_RATE_GOES)
+@dataclass(frozen=True, kw_only=True)
 class Adam(Optimizer):
     """Adam with decoupled weight decay:
     w = (1 - rate * decay) * w - rate * mean(g) / (sqrt(mean(g^2)) + epsilon).
@@ -96,7 +97,8 @@ class Adam(Optimizer):
         plan.subtract(w, g, out=w)
 
 
-@dataclass(frozen=True)
+@explained(_WHERE_THE_RATE_GOES)
+@dataclass(frozen=True, kw_only=True)
 class LevenbergMarquardt(Optimizer):
     """Stochastic diagonal Levenberg-Marquardt: w -= rate / (mu + h) * g.
 
@@ -119,3 +121,8 @@ class LevenbergMarquardt(Optimizer):
     def plan(self, plan: Plan, w: Array, g: Array, state: Sequence[Array], c: Array) -> None:
         plan.multiply(plan.multiply(g, state[0], out=g), c[0, ...], out=g)
         plan.subtract(w, g, out=w)
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {
+    kind.name: kind for kind in (Sgd, Adam, LevenbergMarquardt)
+}

@@ -15,7 +15,14 @@ SPATIAL = (Conv, Local, Subsample, MaxPool)
 
 seeds = st.integers(0, 2**32 - 1)
 activations = st.sampled_from([None, "scaled_tanh", "sigmoid", "relu"])
-optimizers = st.sampled_from([Sgd(), Sgd(0.9), Adam(epsilon=1e-3), Adam(0.8, 0.9, 1e-3, 0.1)])
+optimizers = st.sampled_from(
+    [
+        Sgd(),
+        Sgd(momentum=0.9),
+        Adam(epsilon=1e-3),
+        Adam(beta1=0.8, beta2=0.9, epsilon=1e-3, decay=0.1),
+    ]
+)
 """Adam's epsilon is large, or it would magnify the rounding of gradients near zero."""
 
 

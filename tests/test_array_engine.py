@@ -147,7 +147,9 @@ def test_max_pooling_hands_a_tied_gradient_to_one_unit():
 
 
 @pytest.mark.parametrize(
-    "optimizer", [Sgd(), Sgd(0.9), Adam(), Adam(0.5, 0.999, 1e-4, 0.3)], ids=repr
+    "optimizer",
+    [Sgd(), Sgd(momentum=0.9), Adam(), Adam(beta1=0.5, beta2=0.999, epsilon=1e-4, decay=0.3)],
+    ids=repr,
 )
 def test_optimizers_follow_the_textbook_on_given_gradients(optimizer):
     random, plan = np.random.default_rng(0), CpuBackend().plan()

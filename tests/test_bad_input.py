@@ -138,7 +138,7 @@ def test_a_silly_setting_is_refused_by_name(name, value):
         (lambda: fresh(scaling="log"), "scaling"),
         (lambda: Adam(beta2=1), "beta2"),
         (lambda: Adam(epsilon=0), "epsilon"),
-        (lambda: Sgd(-1), "momentum"),
+        (lambda: Sgd(momentum=-1), "momentum"),
         (lambda: LevenbergMarquardt(samples=0), "samples"),
         (lambda: Map(scale=-1), "scale"),
         (lambda: Distortion(shift=math.nan), "shift"),
@@ -164,7 +164,11 @@ def test_classes_must_name_each_output_once(classes):
 
 
 def test_settings_may_be_numpys_numbers(tmp_path):
-    settings = {"epochs": np.int64(2), "lr": np.float32(0.5), "optimizer": Sgd(np.float32(0.5))}
+    settings = {
+        "epochs": np.int64(2),
+        "lr": np.float32(0.5),
+        "optimizer": Sgd(momentum=np.float32(0.5)),
+    }
     model = fresh(seed=np.uint8(1))
     assert len(model.fit(X, Y, checkpoint=tmp_path / "run", **settings)) == 2
 

@@ -239,7 +239,7 @@ def draw_case(random):
         (Dense(units), CrossEntropy()),
         (Rbf(units, "random", trainable=bool(random.integers(2))), Map(0.01)),
     ][random.integers(2)]
-    optimizer = random.choice([ADAM, Sgd(), Sgd(0.9), LevenbergMarquardt()])
+    optimizer = random.choice([ADAM, Sgd(), Sgd(momentum=0.9), LevenbergMarquardt()])
     return Case(Network(shape, [*layers, last]), loss, optimizer)
 
 

@@ -107,7 +107,7 @@ def test_without_a_driver_the_gpu_is_an_error(wish):
 @pytest.mark.parametrize(
     ("device", "engine", "message"),
     [
-        ("cuda", "auto", "Unknown device 'cuda'. Use auto, cpu, gpu or gpu:N"),
+        ("mps", "auto", "Unknown device 'mps'. Use auto, cpu, gpu or gpu:N"),
         ("gpu:-1", "auto", "Unknown device"),
         (0, "auto", "Unknown device 0"),
         ("cpu", "fast", "Unknown engine 'fast'"),

@@ -130,7 +130,7 @@ def test_a_network_of_one_dimensional_layers_learns_signals():
         (lambda: Dense(0), "units must be a whole number"),
         (lambda: Dense(2.5), "units must be a whole number"),
         (lambda: Dense(2, activation="swish"), "Unknown activation"),
-        (lambda: Conv(2, 3, padding="valid"), "padding"),
+        (lambda: Conv(2, 3, padding="full"), "padding"),
         (lambda: Conv(2, 3, table=[[0]]), "1 rows for 2 maps"),
         (lambda: Conv(1, 3, table=[[0, 0]]), "each once"),
         (lambda: Network((2, 5, 5), [Conv(1, 3, table=[[2]])]), "reads map 2"),

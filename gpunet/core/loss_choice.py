@@ -17,16 +17,22 @@ def usual_loss(network: Network, classes: bool) -> Loss:
     return named_loss("squared-error", network, classes)
 
 
+def loss_name(spelling: object) -> str:
+    """The key in `LOSSES` that a user's name for a loss stands for."""
+    name = str(spelling).replace("_", "-")
+    return SquaredError.name if name in ("mse", "mean-squared-error") else name
+
+
 def named_loss(loss: str | Loss, network: Network, classes: bool) -> Loss:
     """The loss of that name, once it is known to suit the network and the task."""
     if not isinstance(loss, Loss):
-        loss = look_up(LOSSES, str(loss).replace("_", "-"), "loss")()
+        loss = look_up(LOSSES, loss_name(loss), "loss")()
         activation = network.layers[-1].activation
         if isinstance(loss, SquaredError) and classes and activation:
             loss = SquaredError(low=ACTIVATIONS[activation].targets[0])
     if loss.on_distances != network.gives_distances:
         needs = "an" if loss.on_distances else "no"
         raise SettingError(f"The {loss.name} loss is for networks that end in {needs} Rbf layer.")
-    if not classes and not isinstance(loss, SquaredError):
+    if loss.needs_classes and not classes:
         raise SettingError(f"The {loss.name} loss is for classes, and the targets are quantities.")
     return loss

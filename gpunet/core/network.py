@@ -13,6 +13,7 @@ import numpy as np
 
 from gpunet.backend.base import Array, to_host
 from gpunet.backend.geometry import Shape
+from gpunet.core.summary import Summary, shape_text
 from gpunet.errors import LimitError, NetworkError
 from gpunet.layers import BUILT_IN, Layer, Local, Rbf
 from gpunet.layers.convolution import Windowed
@@ -89,7 +90,7 @@ class Slot:
         return self.start + math.prod(self.shape)
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class Network:
     """An architecture. It allocates nothing, so it can describe networks of any size.
 
@@ -159,20 +160,17 @@ class Network:
         """The length of the flat vector, fixed parameters included."""
         return max((slot.stop for slot in self.slots.values()), default=0)
 
-    def summary(self) -> list[dict[str, Any]]:
+    def summary(self) -> Summary:
         """The layer table."""
-        return [
-            {
-                "name": stage.name,
-                "kind": type(stage.layer).__name__,
-                "shape": list(stage.output),
-                "activation": stage.layer.activation,
-                "weights": stage.weights,
-                "parameters": stage.parameters,
-                "connections": stage.connections,
-            }
-            for stage in self.stages
-        ]
+        return Summary(self)
+
+    def __repr__(self) -> str:
+        shapes = f"{shape_text(self.input_shape)} -> {shape_text(self.output_shape)}"
+        layers = f"{len(self.stages)} layer{'s' * (len(self.stages) > 1)}"
+        return f"<Network: {shapes}, {layers}, {self.parameters:,} parameters>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
     def check_size(self) -> None:
         """Refuse, before anything is allocated, a network that is too large to run."""

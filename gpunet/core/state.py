@@ -1,7 +1,7 @@
 """All that a model is, apart from the device that it runs on."""
 
 from dataclasses import dataclass
-from typing import NotRequired, TypedDict
+from typing import ClassVar, NotRequired, TypedDict
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from gpunet.core.network import Network
 from gpunet.core.outliers import OutlierDetector
 from gpunet.core.scaling import Scaling
 from gpunet.core.targets import Targets
+from gpunet.layers.settings import LARGE, bound
 from gpunet.losses import Loss
 
 
@@ -18,6 +19,18 @@ class Epoch(TypedDict):
     loss: float
     """The mean over the epoch's samples, as they were trained on."""
     held_out_error: NotRequired[float]
+
+
+@dataclass(frozen=True)
+class AbsentLoss:
+    """What a model file, which holds no code, keeps of a user's own loss: enough to predict."""
+
+    kind: ClassVar[str] = "custom"
+    name: str
+    gain: float
+
+    def __post_init__(self) -> None:
+        bound(self, gain=(-LARGE, LARGE))
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +42,7 @@ class ModelState:
     """The parameters, flat, on the host."""
     scaling: Scaling | None = None
     targets: Targets | None = None
-    loss: Loss | None = None
+    loss: Loss | AbsentLoss | None = None
     detector: OutlierDetector | None = None
     history: tuple[Epoch, ...] = ()
     preparation: str | None = None

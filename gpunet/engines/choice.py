@@ -111,6 +111,6 @@ def gpu_index(device: str) -> int | None:
     """Which GPU a device's name demands, if any."""
     if device in ("auto", "cpu"):
         return None
-    if match := re.fullmatch(r"gpu(?::([0-9]{1,9}))?", str(device)):
+    if match := re.fullmatch(r"(?:gpu|cuda)(?::([0-9]{1,9}))?", str(device)):
         return int(match[1] or 0)
-    raise SettingError(f"Unknown device {device!r}. Use auto, cpu, gpu or gpu:N.")
+    raise SettingError(f"Unknown device {device!r}. Use auto, cpu, gpu or gpu:N; cuda means gpu.")

@@ -23,6 +23,7 @@ def classification(
     return {
         "samples": len(truth),
         "test_error": float(wrong.mean()),
+        "accuracy": float((~wrong).mean()),
         "classes": list(classes),
         "confusion": _confusion(len(classes), truth, answers),
         "rejected": float(rejected.mean()),

@@ -1,5 +1,6 @@
 """Running a model forward: from the user's samples to outputs, probabilities and verdicts."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from gpunet.backend.base import Array, to_host
+from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.core import scaling, targets
 from gpunet.core.loss_choice import usual_loss
 from gpunet.core.samples import arrange, chunks, numeric
 from gpunet.core.scaling import InputTransform, Range, Scaling
-from gpunet.core.state import ModelState
+from gpunet.core.state import AbsentLoss, ModelState
 from gpunet.core.targets import Classes, Targets
 from gpunet.engines.choice import Engines
 from gpunet.errors import DivergenceError
@@ -100,8 +102,19 @@ def targets_of(state: ModelState) -> Targets:
     return state.targets or targets.presumed(state.network)
 
 
-def loss_of(state: ModelState) -> Loss:
+def loss_of(state: ModelState) -> Loss | AbsentLoss:
     return state.loss or usual_loss(state.network, isinstance(targets_of(state), Classes))
+
+
+def summed_loss(state: ModelState, y: Array, encoded: Array) -> float:
+    """The loss that the model was trained by, over these outputs. NaN if its code is absent."""
+    if isinstance(loss := loss_of(state), AbsentLoss):
+        return math.nan
+    plan = CpuBackend(dtype=np.float64).plan()
+    wanted = np.arange(y.shape[1]) == encoded[:, None] if encoded.ndim == 1 else encoded
+    losses, _ = loss.plan(plan, *(np.array(a.T, np.float64, order="C") for a in (y, wanted)))
+    plan.run()
+    return float(losses.sum())
 
 
 def probabilities(state: ModelState, y: Array) -> Array:
@@ -117,6 +130,13 @@ def judgement(state: ModelState, y: Array, likeness: Array | float = 1.0) -> tup
     confidence = shares * rejection.nearness(state.network, y)
     confidence *= likeness
     return shares, confidence
+
+
+def verdicts(state: ModelState, inputs: Inputs, stored: Array, y: Array) -> tuple[Array, Array]:
+    """`judgement`, with less confidence for samples that are unlike the training data."""
+    detector = state.detector
+    likeness = detector.likeness(inputs.scaling, stored)[:, None] if detector else 1.0
+    return judgement(state, y, likeness)
 
 
 def winners(state: ModelState, y: Array) -> Array:

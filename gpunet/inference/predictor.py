@@ -1,5 +1,6 @@
 """The questions that a single model and an ensemble answer alike."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -43,12 +44,20 @@ class Predictor(ABC):
     def judge(self, samples: Any, input_range: Range | None) -> Iterator[tuple[Array, Array]]:
         """A chunk at a time, on the host: class probabilities, and the confidence in each class."""
 
+    @abstractmethod
+    def assess(
+        self, samples: Any, labels: Any, input_range: Range | None
+    ) -> Iterator[tuple[Any, float]]:
+        """A chunk at a time: what `judge` or, for regression, `predict` gives; the summed loss."""
+
     def classify(
         self, samples: Any, *, input_range: Range | None = None, reject_below: float = REJECT_BELOW
     ) -> Predictions:
         """Labels, with a confidence and the verdict "rejected" where it is too low."""
         reject_below = number("reject_below", reject_below, 0, 1)
-        positions, confidence = self._winners(samples, input_range)
+        self._need_classes()
+        parts = (_winners(*verdict) for verdict in self.judge(samples, input_range))
+        positions, confidence = map(np.concatenate, zip(*parts, strict=True))
         results = (np.array(self.classes)[positions], confidence, confidence < reject_below)
         return Predictions(*(beside(samples, result) for result in results))
 
@@ -60,28 +69,32 @@ class Predictor(ABC):
         input_range: Range | None = None,
         reject_below: float = REJECT_BELOW,
     ) -> dict[str, Any]:
-        """What `gpunet eval` prints: `samples`, `test_error`, `confusion` and more."""
-        if self.classes is None:
-            answers = self.predict(samples, input_range=input_range)
-            return metrics.regression(labels_for(labels, len(answers)), answers)
+        """What `gpunet eval` prints: `test_error`, `accuracy`, `loss`, `confusion` and more."""
         reject_below = number("reject_below", reject_below, 0, 1)
-        positions, confidence = self._winners(samples, input_range)
-        truth = Classes(self.classes).encode(labels_for(labels, len(positions)))
-        return metrics.classification(
-            self.classes, truth, positions, confidence, confidence < reject_below
-        )
+        parts, total = [], 0.0
+        for answers, loss in self.assess(samples, labels, input_range):
+            parts.append(answers if self.classes is None else _winners(*answers))
+            total += loss
+        if self.classes is None:
+            values = np.concatenate(parts)
+            scores = metrics.regression(labels_for(labels, len(values)), values)
+        else:
+            positions, confidence = map(np.concatenate, zip(*parts, strict=True))
+            truth = Classes(self.classes).encode(labels_for(labels, len(positions)))
+            scores = metrics.classification(
+                self.classes, truth, positions, confidence, confidence < reject_below
+            )
+        return scores | {"loss": total / scores["samples"] if math.isfinite(total) else None}
 
     def _need_classes(self) -> None:
         if self.classes is None:
             raise SettingError("This model predicts quantities, not classes. Use predict.")
 
-    def _winners(self, samples: Any, input_range: Range | None) -> tuple[Array, Array]:
-        self._need_classes()
-        positions, confidence = [], []
-        for probabilities, trust in self.judge(samples, input_range):
-            positions.append(probabilities.argmax(1))
-            confidence.append(trust[np.arange(len(trust)), positions[-1]])
-        return np.concatenate(positions), np.concatenate(confidence)
+
+def _winners(probabilities: Array, confidence: Array) -> tuple[Array, Array]:
+    """Each sample's likeliest class, and the confidence in it."""
+    positions = probabilities.argmax(1)
+    return positions, confidence[np.arange(len(positions)), positions]
 
 
 def beside(samples: Any, result: Array) -> Array:

@@ -14,12 +14,13 @@ from gpunet.core.network import Network
 from gpunet.core.outliers import OutlierDetector
 from gpunet.core.samples import fits
 from gpunet.core.scaling import KINDS, SCALINGS, Pixels
-from gpunet.core.state import Epoch, ModelState
+from gpunet.core.state import AbsentLoss, Epoch, ModelState
 from gpunet.core.targets import TARGETS, RegressionTargets
 from gpunet.errors import ModelFileError, NetworkError
 from gpunet.io import storage
 from gpunet.layers import BUILT_IN, Custom, Layer
-from gpunet.losses import LOSSES
+from gpunet.losses import LOSSES, Loss
+from gpunet.optimizers import Optimizer
 from gpunet.preprocessing.preparation import style_of
 
 _BUILT_IN = {kind.__name__: kind for kind in BUILT_IN}
@@ -31,7 +32,7 @@ def write(path: Path, state: ModelState) -> None:
         "network": describe_network(state.network),
         "scaling": describe(state.scaling),
         "targets": describe(state.targets),
-        "loss": describe(state.loss),
+        "loss": describe(_storable(state.loss)),
         "screen": describe(state.detector),
         "history": state.history,
         "preparation": state.preparation,
@@ -55,7 +56,7 @@ def read(path: Path, layers: Iterable[type[Custom]] = ()) -> ModelState:
             network.pack(fetch({name: slot.shape for name, slot in network.slots.items()})),
             revive(metadata["scaling"], SCALINGS),
             revive(metadata["targets"], TARGETS),
-            revive(metadata["loss"], LOSSES),
+            revive(metadata["loss"], {**LOSSES, AbsentLoss.kind: AbsentLoss}),
             None if metadata["screen"] is None else OutlierDetector(**frozen(metadata["screen"])),
             tuple(epochs_of(metadata["history"])),
             metadata["preparation"],
@@ -67,7 +68,13 @@ def read(path: Path, layers: Iterable[type[Custom]] = ()) -> ModelState:
 
 
 def describe(value: Any) -> Any:
-    """A dataclass as JSON values. One of several kinds says which it is."""
+    """A dataclass as JSON values. One of several kinds says which it is.
+
+    A user's own loss or optimizer is described well enough to be told from another, not revived.
+    """
+    if _is_custom(value):
+        settings = {name: repr(setting) for name, setting in vars(value).items()}
+        return {"kind": value.name, "custom": True, "settings": settings}
     if not is_dataclass(value):
         return value
     settings = {field.name: describe(getattr(value, field.name)) for field in fields(value)}
@@ -101,6 +108,14 @@ def epochs_of(history: Any) -> list[Epoch]:
 
 def describe_network(network: Network) -> dict[str, Any]:
     return {"input": network.input_shape, "layers": list(map(_describe_layer, network.layers))}
+
+
+def _is_custom(rule: Any) -> bool:
+    return isinstance(rule, Loss | Optimizer) and not type(rule).__module__.startswith("gpunet.")
+
+
+def _storable(loss: Any) -> Any:
+    return AbsentLoss(loss.name, loss.gain) if _is_custom(loss) else loss
 
 
 def _describe_layer(layer: Layer) -> dict[str, Any]:
@@ -165,7 +180,7 @@ def _check(state: ModelState) -> None:
         raise ValueError("its kind of scaling is unknown")
     if targets and any(len(part) != network.outputs for part in vars(targets).values()):
         raise ValueError("its classes or targets do not match its outputs")
-    if state.loss:
+    if isinstance(state.loss, Loss):
         named_loss(state.loss, network, not isinstance(targets, RegressionTargets))
     if state.detector:
         if not isinstance(scaling, Pixels) or len(scaling.shape) != 3:

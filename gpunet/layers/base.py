@@ -51,7 +51,10 @@ class Layer(ABC):
     def __post_init__(self) -> None:
         if self.activation is not None and self.activation not in ACTIVATIONS:
             choices = ", ".join(ACTIVATIONS)
-            raise NetworkError(f"Unknown activation {self.activation!r}. Use {choices} or None.")
+            raise NetworkError(
+                f"Unknown activation {self.activation!r}. Use {choices} or None, which also suits "
+                "a softmax output: the cross-entropy loss applies that itself."
+            )
 
     @property
     def learns(self) -> bool:

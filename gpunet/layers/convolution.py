@@ -11,6 +11,7 @@ import numpy as np
 from gpunet.backend.base import Array, Plan
 from gpunet.backend.geometry import Geometry, Shape, Table, volume
 from gpunet.errors import NetworkError
+from gpunet.keywords import explained
 from gpunet.layers.base import Layer, LayerContext, like, per_axis
 from gpunet.layers.dense import Dense
 from gpunet.layers.settings import LARGE, bound
@@ -20,15 +21,15 @@ from gpunet.layers.settings import LARGE, bound
 class Windowed(Layer):
     """What `Conv` and `Local` share. The input decides between 1-D and 2-D.
 
-    `size`, `stride` and `padding` are one number, or one per axis. Padding is zeros; "same" gives
-    ceil(input / stride) positions, with the odd zero at the end. `table` lists the input maps
-    that each output map reads; without one it reads them all.
+    `size`, `stride` and `padding` are one number, or one per axis. Padding is zeros: "valid" is
+    none, and "same" gives ceil(input / stride) positions, with the odd zero at the end. `table`
+    lists the input maps that each output map reads; without one it reads them all.
     """
 
     maps: int
     size: int | tuple[int, ...]
     stride: int | tuple[int, ...] = 1
-    padding: int | tuple[int, ...] | Literal["same"] = 0
+    padding: int | tuple[int, ...] | Literal["same", "valid"] = 0
     table: Sequence[Sequence[int]] | None = None
     gain: float = field(default=1.0, kw_only=True)
     """A factor on the initial weights."""
@@ -39,8 +40,12 @@ class Windowed(Layer):
         bound(self, gain=(0, LARGE))
         self._whole("size", per_axis=True)
         self._whole("stride", per_axis=True)
-        if self.padding != "same":
+        if not isinstance(self.padding, str):
             self._whole("padding", least=0, per_axis=True)
+        elif self.padding == "valid":
+            object.__setattr__(self, "padding", 0)
+        elif self.padding != "same":
+            raise NetworkError(f"Unknown padding {self.padding!r}. Use valid, same or a number.")
         if self.table is not None:
             object.__setattr__(self, "table", _checked(self.table, self.maps))
 
@@ -53,6 +58,7 @@ class Windowed(Layer):
             )
             before, after = (down // 2, across // 2), (down - down // 2, across - across // 2)
         else:
+            assert not isinstance(self.padding, str)
             before = after = per_axis(self.padding, shape, 0)
         table = None if self.table is None else tuple(map(tuple, self.table))
         if table and (last := max(map(max, table))) >= shape[0]:
@@ -91,6 +97,7 @@ class Windowed(Layer):
         return *maps, *geometry.size[3 - len(shape) :]
 
 
+@explained()
 @dataclass(frozen=True)
 class Conv(Windowed):
     """A convolution: y[map] = sum over its input maps of (kernel slid over that map) + bias.
@@ -122,6 +129,7 @@ class Conv(Windowed):
         return plan.input_gradient(context.parameters["weight"].reshape(kernels), dy, geometry)
 
 
+@explained()
 @dataclass(frozen=True)
 class Local(Windowed):
     """A locally connected layer: a convolution whose every position has kernels of its own.

@@ -8,10 +8,12 @@ import numpy as np
 
 from gpunet.backend.base import Array, Plan
 from gpunet.backend.geometry import Shape
+from gpunet.keywords import explained
 from gpunet.layers.base import Layer, LayerContext
 from gpunet.layers.settings import LARGE, bound
 
 
+@explained()
 @dataclass(frozen=True)
 class Dense(Layer):
     """y = weight @ x + bias, with the input flattened.

@@ -9,6 +9,7 @@ import numpy as np
 from gpunet.backend.base import Array, Plan
 from gpunet.backend.geometry import Pair, Shape, volume
 from gpunet.errors import NetworkError
+from gpunet.keywords import explained
 from gpunet.layers.base import Layer, LayerContext, like, per_axis
 
 _DOWN, _ACROSS = 0, 2
@@ -42,6 +43,7 @@ class Pooling(Layer):
         return _fold(plan, ufunc, columns), folded, columns
 
 
+@explained()
 @dataclass(frozen=True)
 class Subsample(Pooling):
     """LeNet's trainable pooling: y = weight * (sum of a window) + bias, per map."""
@@ -76,6 +78,7 @@ class Subsample(Pooling):
         return dx
 
 
+@explained()
 @dataclass(frozen=True)
 class MaxPool(Pooling):
     """y = the largest value of a window. Of equal values the leftmost, then the topmost, wins."""

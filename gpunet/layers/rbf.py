@@ -10,9 +10,11 @@ from gpunet import codes
 from gpunet.backend.base import Array, Plan
 from gpunet.backend.geometry import Shape
 from gpunet.errors import NetworkError
+from gpunet.keywords import explained
 from gpunet.layers.base import Layer, LayerContext
 
 
+@explained()
 @dataclass(frozen=True)
 class Rbf(Layer):
     """Euclidean radial basis functions: y_i = sum_j (x_j - centres_ij)^2. The smallest wins.

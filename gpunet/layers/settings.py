@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from gpunet.errors import SettingError
 
@@ -10,6 +10,16 @@ T = TypeVar("T")
 
 LARGE = 1e30
 """Stands for "no limit", and still fits float32."""
+
+
+class Named:
+    """Has a `name` for messages and files. A subclass that gives none goes by its class's name."""
+
+    name: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = vars(cls).get("name", cls.__name__)
 
 
 def number(name: str, value: Any, low: float, high: float = LARGE, whole: bool = False) -> Any:

@@ -7,7 +7,7 @@ tunes the named recipes. A field that `Recipe` gains later must default to the o
 
 import json
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,7 @@ from gpunet.errors import SettingError
 from gpunet.io import storage
 from gpunet.io.model_file import describe, epochs_of, frozen, revive
 from gpunet.losses import LOSSES
-from gpunet.optimizers import Optimizer
-from gpunet.training.augmentation import Distortion
+from gpunet.optimizers import OPTIMIZERS
 from gpunet.training.loop import Run
 from gpunet.training.recipes import Problem, Recipe
 
@@ -70,8 +69,13 @@ class Checkpoint:
     ) -> tuple[Run, list[Epoch]]:
         """The run where the file left off. `recipe` is what the request comes to today."""
         with storage.reading(self._path, "checkpoint") as (metadata, fetch):
-            stored = _recipe(metadata["recipe"])
-            differences = self._differences(metadata, describe(stored), describe(recipe))
+            custom = {
+                name: part
+                for name, part in metadata["recipe"].items()
+                if isinstance(part, dict) and part.get("custom")
+            }
+            stored = _recipe(metadata["recipe"], custom, recipe)
+            differences = self._differences(metadata, describe(stored) | custom, describe(recipe))
             if not differences:
                 run, epochs = start(stored), epochs_of(metadata["history"])
                 state = fetch({"state": run.state.shape})["state"]
@@ -117,13 +121,13 @@ def _agree(theirs: Any, ours: Any) -> bool:
     return bool(theirs == ours)
 
 
-def _recipe(described: Mapping[str, Any]) -> Recipe:
-    optimizers = {kind.name: kind for kind in Optimizer.__subclasses__()}
+def _recipe(described: Mapping[str, Any], custom: Container[str], asked: Recipe) -> Recipe:
+    """The stored recipe. A file holds no code, so the user's own classes come from `asked`."""
     parts = {
-        "optimizer": revive(described["optimizer"], optimizers),
-        "loss": revive(described["loss"], LOSSES),
-        "distortion": Distortion(**frozen(described["distortion"])),
+        name: getattr(asked, name) if name in custom else revive(described[name], kinds)
+        for name, kinds in (("optimizer", OPTIMIZERS), ("loss", LOSSES))
     }
+    parts["distortion"] = type(asked.distortion)(**frozen(described["distortion"]))
     return Recipe(**frozen(described) | parts)
 
 

@@ -3,8 +3,8 @@
 import hashlib
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -26,26 +26,10 @@ from gpunet.preprocessing.preparation import decide, style_of
 from gpunet.training import recipes
 from gpunet.training.checkpoint import Checkpoint
 from gpunet.training.loop import Run, train
+from gpunet.training.progress import Callback, Progress
 from gpunet.training.recipes import Problem, Recipe
 
 _LANDMARKS = 12
-
-
-@dataclass(frozen=True)
-class Progress:
-    """What `fit` tells its `progress` callback, before it starts and several times a second."""
-
-    recipe: Recipe
-    engine: str
-    done: int
-    total: int
-    """Both count samples, over all epochs."""
-    seconds: float
-    """Spent on training steps in this call."""
-    finished: Epoch | None = None
-    """The epoch that has just ended, if one has."""
-    landmark: bool = False
-    """That epoch is one of about a dozen, the last among them, that are scored and shown."""
 
 
 class TrainingData:
@@ -58,6 +42,7 @@ class TrainingData:
         labels: Any,
         input_range: Range | None = None,
         squared_error: bool = False,
+        one_batch: bool = False,
     ) -> None:
         self.inputs = Inputs.of(state, samples, input_range, training=True)
         labels = labels_for(labels, len(self.inputs))
@@ -68,7 +53,8 @@ class TrainingData:
         self.state = replace(state, scaling=self.inputs.scaling, targets=goal, preparation=prepare)
         self.stored, self.targets = self.inputs.stored(), goal.encode(labels)
         classes = isinstance(goal, Classes)
-        if classes and not state.history and len(labels) > 1 and np.ptp(self.targets) == 0:
+        first_run = not state.history and not one_batch
+        if classes and first_run and len(labels) > 1 and np.ptp(self.targets) == 0:
             raise DataError("All samples have the same label. A classifier needs two classes.")
         if not state.network.parameters:
             raise SettingError("The network has no trainable parameters.")
@@ -186,7 +172,7 @@ class TrainingRun:
             )
             self._recipe = self._moment[0].recipe
 
-    def complete(self, engines: Engines, progress: Callable[[Progress], None]) -> ModelState:
+    def complete(self, engines: Engines, progress: Callback) -> ModelState:
         """Train to the end, and return the trained model."""
         training_data, recipe, (run, _) = self._training_data, self._recipe, self._moment
         report = partial(

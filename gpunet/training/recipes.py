@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from gpunet.core.loss_choice import named_loss, usual_loss
+from gpunet.core.loss_choice import loss_name, named_loss, usual_loss
 from gpunet.core.network import Network
 from gpunet.errors import SettingError
+from gpunet.keywords import check_keywords, explained
 from gpunet.layers.settings import LARGE, bound, look_up
 from gpunet.losses import Distance, Loss, Map, SquaredError
 from gpunet.optimizers import Adam, LevenbergMarquardt, Optimizer, Sgd
@@ -17,6 +18,7 @@ from gpunet.training.schedules import SCHEDULES
 MAX_EPOCHS = 100_000
 
 
+@explained()
 @dataclass(frozen=True)
 class Recipe:
     """Everything that decides a run, apart from the network, the data and the seed."""
@@ -130,7 +132,7 @@ RECIPES = {"fast": fast, "best": best, "paper": paper, "backprop": backprop, "fi
 _OPTIMIZERS: dict[str, tuple[Optimizer, float]] = {
     "adam": (Adam(), 0.003),
     "sgd": (Sgd(), 0.1),
-    "momentum": (Sgd(0.9), 0.03),
+    "momentum": (Sgd(momentum=0.9), 0.03),
 }
 """Each with the learning rate that it gets unless one is given."""
 
@@ -139,8 +141,7 @@ def resolve(recipe: str | Recipe, problem: Problem, settings: Mapping[str, Any])
     """The recipe with `settings` in place of its own; a setting of None is left alone."""
     base = recipe if isinstance(recipe, Recipe) else look_up(RECIPES, recipe, "recipe")(problem)
     changes = {name: value for name, value in settings.items() if value is not None}
-    for name in changes:
-        look_up({known.name: known for known in fields(Recipe)}, name, "setting")
+    check_keywords("training", changes, [known.name for known in fields(Recipe)])
     if isinstance(optimizer := changes.get("optimizer"), str):
         changes["optimizer"], rate = look_up(_OPTIMIZERS, optimizer, "optimizer")
         if type(changes["optimizer"]) is not type(base.optimizer):
@@ -158,4 +159,4 @@ def asks_squared_error(loss: object, recipe: object = None) -> bool:
     """Whether a request means that loss, which makes a row of 0s and a 1 wanted values."""
     if not (loss := loss or getattr(recipe, "loss", None)):
         return recipe == "backprop"
-    return isinstance(loss, SquaredError) or loss in ("squared-error", "squared_error")
+    return isinstance(loss, SquaredError) or loss_name(loss) == SquaredError.name

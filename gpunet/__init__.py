@@ -64,7 +64,7 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `gpunet --help` does not wait for NumPy."""
     if name in _HOMES:
         return getattr(import_module(f"gpunet.{_HOMES[name]}"), name)
-    if name in __all__:
+    if name in __all__ or name == "sklearn":  # which `import *` must not ask for
         return import_module(f"gpunet.{name}")
     raise AttributeError(f"module 'gpunet' has no attribute {name!r}")
 

@@ -56,12 +56,11 @@ def explained(hint: str = "") -> Callable[[F], F]:
 
         @wraps(function)
         def checked(*arguments: Any, **keywords: Any) -> Any:
-            check_keywords(target.__name__, keywords, known)
+            owner = (type(arguments[0]) if "self" in parameters else target).__name__
+            check_keywords(owner, keywords, known)
             if by_name and len(arguments) > len(parameters) - len(by_name):
                 wanted = ", ".join(f"{name}=" for name in by_name)
-                raise SettingError(
-                    f"{target.__name__} takes these only by name: {wanted}. {hint}".rstrip()
-                )
+                raise SettingError(f"{owner} takes these only by name: {wanted}. {hint}".rstrip())
             return function(*arguments, **keywords)
 
         if function is target:
@@ -74,6 +73,7 @@ def explained(hint: str = "") -> Callable[[F], F]:
 
 def _advice(name: str, known: Collection[str]) -> str:
     for (home, ours), theirs in _COUNTERPARTS.items():
-        if name == ours or name in theirs.split():
-            return f"Use {ours}=." if ours in known else f"Use {home}({ours}=...)."
+        if name in (names := [ours, *theirs.split()]):
+            here = [each for each in names if each in known]
+            return f"Use {here[0]}=." if here else f"Use {home}({ours}=...)."
     return f"Use one of: {', '.join(known)}."

@@ -1,6 +1,7 @@
 """gpunet plot"""
 
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,7 @@ def command(
     from gpunet import plots, sources
     from gpunet.io.destination import output_file
 
+    import_module("matplotlib").use("agg")  # files need no window system
     kinds = kinds or (("layers",) if picture else ())
     if out and out.suffix and not out.is_dir() and len(kinds) != 1:
         raise SettingError(f"{out} can hold one plot. Name one of {', '.join(KINDS)}, or a folder.")

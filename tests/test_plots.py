@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import matplotlib
@@ -5,12 +6,20 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from gpunet_cli.main import main
+from matplotlib import pyplot
 from PIL import Image
 
 import gpunet
 from gpunet import Network, codes, networks, plots
 from gpunet.errors import DataError, SettingError, WriteError
 from gpunet.layers import Conv, Dense, Local, MaxPool
+
+
+@pytest.fixture(autouse=True)
+def no_windows():
+    matplotlib.use("agg")
+    yield
+    pyplot.close("all")
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +53,47 @@ def test_the_curves_are_the_history(digits):
         assert axes.lines[0].get_xydata().tolist() == [[e["epoch"], e[key]] for e in model.history]
     with pytest.raises(SettingError, match="not been trained"):
         plots.curves(gpunet.Model(networks.linear()))
+
+
+def test_the_curves_of_several_runs_lie_over_each_other(digits):
+    scored, x, y = digits
+    other = gpunet.Model(networks.linear())
+    other.fit(x, y, epochs=2)
+    loss, error = plots.curves({"_linear": other, "$LeNet$": scored}).axes
+    assert [line.get_ydata().tolist() for line in loss.lines] == [
+        [epoch["loss"] for epoch in model.history] for model in (other, scored)
+    ]
+    assert texts(loss.get_legend().texts) == ["_linear", "$LeNet$"]
+    (only,) = error.lines
+    assert only.get_color() == loss.lines[1].get_color() != loss.lines[0].get_color()
+    assert texts(plots.curves([other, scored]).axes[0].get_legend().texts) == ["run 1", "run 2"]
+    with pytest.raises(SettingError, match="a model, or a list or a dict of models"):
+        plots.curves(other.history)
+
+
+def test_pyplot_holds_a_plot_until_it_is_saved_and_never_a_threads(digits, tmp_path):
+    figure = plots.kernels(digits[0])
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(plots.curves, digits[0]).result().axes[0].lines
+    assert pyplot.get_fignums() == [figure.number]
+    plots.save(figure, tmp_path / "kernels.svg")
+    assert not pyplot.get_fignums()
+
+
+def test_plots_of_one_panel_draw_into_the_users_axes(digits):
+    model, x = by_first_feature("abc"), np.eye(3)
+    figure, row = pyplot.subplots(1, 5)
+    assert plots.confusion(model, x, list("abb"), ax=row[0]) is figure
+    assert plots.mistakes(model, x, list("abb"), ax=row[1]) is figure
+    assert plots.curves(digits[0], ax=row[2]) is plots.curves(digits[0], ax=row[3:]) is figure
+    starts = ["33.33% error", "1 wrong of 3", "Training loss", "Training loss", "Held-out error"]
+    assert all(map(str.startswith, (axes.get_title() for axes in row), starts))
+    assert pyplot.get_fignums() == [figure.number]
+    assert not figure.get_suptitle()
+    with pytest.raises(SettingError, match="a panel each"):
+        plots.mistakes(*digits, ax=row[0])
+    with pytest.raises(SettingError, match="one Matplotlib Axes"):
+        plots.confusion(*digits, ax=row)
 
 
 def test_a_notebook_can_show_a_plot(digits):

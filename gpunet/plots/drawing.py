@@ -1,12 +1,14 @@
-"""What all plots share. None goes through pyplot, so none needs a display or stays in memory."""
+"""What all plots share."""
 
 import io
 import math
+import threading
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -14,10 +16,12 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from gpunet.backend.base import Array, to_host
 from gpunet.core.samples import arrange, numeric
 from gpunet.core.scaling import Pixels, Range, Scaling
-from gpunet.errors import WriteError
+from gpunet.display import notebook
+from gpunet.errors import SettingError, WriteError
 from gpunet.io import storage
 from gpunet.model import Model
 
+_DPI = 110
 FORMATS = (".png", ".svg", ".pdf")
 BLUE, RED, GREY = "#2166ac", "#b2182b", "#b0b0b0"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -25,24 +29,49 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 class Plot(Figure):
-    """A figure that a notebook shows without `%matplotlib inline`."""
+    """A figure that a notebook shows once, with any backend."""
 
     def _repr_png_(self) -> bytes:
         return _encoded(self, "png")
 
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        """IPython is showing it, so the inline backend must not do so again at the cell's end."""
+        if "inline" in pyplot.get_backend():
+            pyplot.close(self)
+        return {}
+
 
 def figure(width: float, height: float) -> Figure:
-    return Plot(
-        figsize=(width, height), dpi=110, layout=ConstrainedLayoutEngine(h_pad=0.06, w_pad=0.06)
-    )
+    """One of pyplot's figures, so that a notebook and `plt.show()` find it. Its windows belong to
+    the main thread: in any other, such as a web server's, the figure stands alone."""
+    layout = ConstrainedLayoutEngine(h_pad=0.06, w_pad=0.06)
+    if threading.current_thread() is not threading.main_thread():
+        return Plot((width, height), _DPI, layout=layout)
+    return pyplot.figure(figsize=(width, height), dpi=_DPI, layout=layout, FigureClass=Plot)
+
+
+def panel(ax: Axes | None, width: float, height: float) -> Axes:
+    """The user's axes, or else those of a new figure of this size."""
+    if ax is not None and not isinstance(ax, Axes):
+        raise SettingError(f"ax must be one Matplotlib Axes, not {type(ax).__name__}.")
+    return ax or figure(width, height).subplots()
+
+
+def figure_of(axes: Axes) -> Figure:
+    return axes.figure.figure  # through a subfigure, if there is one
 
 
 def save(figure: Figure, path: str | PathLike[str]) -> None:
-    """Write a .png, .svg or .pdf file, whole or not at all."""
+    """Write a .png, .svg or .pdf file, whole or not at all.
+
+    Outside a notebook, pyplot then lets go of a plot, so that a loop of them keeps no memory.
+    """
     path = Path(path)
     if path.suffix.lower() not in FORMATS:
         raise WriteError(f"Cannot write {path}: a plot's name must end in {', '.join(FORMATS)}.")
     storage.write_output(path, _encoded(figure, path.suffix[1:].lower()))
+    if isinstance(figure, Plot) and not notebook():
+        pyplot.close(figure)
 
 
 def _encoded(figure: Figure, kind: str) -> bytes:

@@ -1,12 +1,12 @@
-"""How well a model does: its learning curves, its confusion and its worst mistakes."""
+"""How well a model does: its confusion and its worst mistakes."""
 
 import math
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from gpunet.backend.base import Array, to_host
 from gpunet.core.scaling import Range
@@ -15,44 +15,24 @@ from gpunet.errors import LimitError, SettingError
 from gpunet.inference import metrics, prediction
 from gpunet.model import Model
 from gpunet.plots import drawing
-from gpunet.plots.drawing import BLUE, GREY, LITERAL, RED, name, open_axes
+from gpunet.plots.drawing import GREY, LITERAL, RED, name, open_axes
 
 MAX_CLASSES = 1000
 _COUNTED_CLASSES, _NAMED_CLASSES, _LABELLED = 30, 100, 10
 _WORST, _ACROSS = 32, 8
 
 
-def curves(model: Model) -> Figure:
-    """The training loss by epoch, and the error on held-out data where that was measured."""
-    if not (history := model.history):
-        raise SettingError("The model has no learning curves, since it has not been trained.")
-    looks = {each["epoch"]: each["held_out_error"] for each in history if "held_out_error" in each}
-    panels = [("Training loss", {each["epoch"]: each["loss"] for each in history}, BLUE)]
-    if looks:
-        panels.append(("Held-out error" if model.classes else "Held-out RMS error", looks, RED))
-    figure = drawing.figure(4.8 * len(panels), 3.6)
-    row = figure.subplots(1, len(panels), sharex=True, squeeze=False)[0]
-    for axes, (title, points, colour) in zip(row, panels, strict=True):
-        values, share = list(points.values()), points is looks and model.classes
-        axes.plot(list(points), values, "o-" if len(values) <= 40 else "-", color=colour, ms=4)
-        axes.set(xlabel="epoch", title=f"{title}: {values[-1]:{'.2%' if share else '.4g'}}")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        if not share and 0 < 30 * min(values) < max(values):
-            axes.set_yscale("log")
-        elif min(values) >= 0:
-            axes.set_ylim(0, 1.08 * max(values) or 1)
-        if share:
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
-        open_axes(axes).grid(axis="y", alpha=0.3)
-    return figure
-
-
 def confusion(
-    model: Model, samples: Any, labels: Any, *, input_range: Range | None = None
+    model: Model,
+    samples: Any,
+    labels: Any,
+    *,
+    input_range: Range | None = None,
+    ax: Axes | None = None,
 ) -> Figure:
     """How often each class got each answer; for regression, the answers against the truth."""
     if model.classes is None:
-        return _scatter(*_quantities(model, samples, labels, input_range))
+        return _scatter(ax, *_quantities(model, samples, labels, input_range))
     if (count := len(model.classes)) > MAX_CLASSES:
         raise LimitError(
             f"A confusion plot holds {MAX_CLASSES:,} classes, not {count:,}. Plot the mistakes."
@@ -60,8 +40,7 @@ def confusion(
     result = model.evaluate(samples, labels, input_range=input_range)
     counts, right = np.array(result["confusion"]), np.eye(count, dtype=bool)
     side = min(max(5, 2 + 0.4 * count), 13)
-    figure = drawing.figure(side, side)
-    axes = figure.subplots()
+    axes = drawing.panel(ax, side, side)
     # Mistakes get a scale of their own: beside the diagonal they would all be white.
     for hidden, colours in ((~right, "Blues"), (right, "Reds")):
         part = np.ma.masked_array(counts, hidden | (counts == 0))
@@ -85,14 +64,24 @@ def confusion(
     axes.set_yticks(places, names, size=size, **LITERAL)
     title = f"{result['test_error']:.2%} error on {result['samples']:,} samples"
     axes.set(xlabel="answer", ylabel="true class", title=title)
-    return figure
+    return drawing.figure_of(axes)
 
 
 def mistakes(
-    model: Model, samples: Any, labels: Any, *, input_range: Range | None = None
+    model: Model,
+    samples: Any,
+    labels: Any,
+    *,
+    input_range: Range | None = None,
+    ax: Axes | None = None,
 ) -> Figure:
-    """The wrong answers that the model was surest of; for regression, the largest misses."""
+    """The wrong answers that the model was surest of; for regression, the largest misses.
+
+    Pictures get a panel each. Other samples get bars in one panel, which can be `ax`.
+    """
     samples, scaling = drawing.arranged(model, samples)
+    if ax is not None and len(scaling.shape) == 3:
+        raise SettingError("Mistaken pictures take a panel each. Leave out ax=.")
     if model.classes is None:
         truth, answers = _quantities(model, samples, labels, input_range)
         misses = abs(answers - truth)
@@ -114,16 +103,17 @@ def mistakes(
         return " → ".join(name(model.classes[position], longest) for position in said)
 
     if not len(worst):
-        figure = drawing.figure(6, 1)
-        figure.suptitle(f"No mistakes in {len(samples):,} samples", y=0.6)
+        (axes := drawing.panel(ax, 6, 1)).set_axis_off()
+        figure = drawing.figure_of(axes)
+        (ax.set_title if ax else figure.suptitle)(f"No mistakes in {len(samples):,} samples", y=0.6)
         return figure
     if len(scaling.shape) == 3:
         pictures = [drawing.picture(samples[i], scaling, input_range) for i in worst]
         notes = [f"#{i}" + (f"  {badness[i]:.0%}" if model.classes else "") for i in worst]
         figure = _gallery(pictures, [caption(i, 14) for i in worst], notes)
     else:
-        figure = _bars([f"#{i}:  {caption(i, 18)}" for i in worst], badness[worst], measure)
-    figure.suptitle(f"{title} (true → answer)")
+        figure = _bars(ax, [f"#{i}:  {caption(i, 18)}" for i in worst], badness[worst], measure)
+    (ax.set_title if ax else figure.suptitle)(f"{title} (true → answer)")
     return figure
 
 
@@ -139,13 +129,12 @@ def _gallery(pictures: list[Array], captions: list[str], notes: list[str]) -> Fi
     return figure
 
 
-def _bars(captions: list[str], lengths: Array, measure: str) -> Figure:
-    figure = drawing.figure(8, 1.1 + 0.24 * len(captions))
-    axes = open_axes(figure.subplots())
+def _bars(ax: Axes | None, captions: list[str], lengths: Array, measure: str) -> Figure:
+    axes = open_axes(drawing.panel(ax, 8, 1.1 + 0.24 * len(captions)))
     axes.barh(range(len(captions)), lengths, color=RED)
     axes.set_yticks(range(len(captions)), captions, size=9, **LITERAL)
     axes.set(xlabel=measure, ylim=(len(captions) - 0.4, -0.6))
-    return figure
+    return drawing.figure_of(axes)
 
 
 def _quantities(model: Model, samples: Any, labels: Any, stated: Range | None) -> list[Array]:
@@ -156,13 +145,12 @@ def _quantities(model: Model, samples: Any, labels: Any, stated: Range | None) -
     return [values.reshape(len(answers), -1) for values in (truth, answers)]
 
 
-def _scatter(truth: Array, answers: Array) -> Figure:
-    figure = drawing.figure(5, 5)
-    axes = open_axes(figure.subplots())
+def _scatter(ax: Axes | None, truth: Array, answers: Array) -> Figure:
+    axes = open_axes(drawing.panel(ax, 5, 5))
     axes.axline((truth.mean(),) * 2, slope=1, color=GREY, zorder=0)
     axes.plot(truth, answers, ".", alpha=0.6, rasterized=True)
     error = metrics.regression(truth, answers)["test_error"]
     title = f"RMS error {error:.4g} on {len(truth):,} samples"
     axes.set(xlabel="true value", ylabel="answer", title=title)
     axes.set_aspect("equal", "datalim")
-    return figure
+    return drawing.figure_of(axes)

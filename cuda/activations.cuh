@@ -1,9 +1,9 @@
-// y = value(a), and the slope from y. All of them hand a NaN on, so that divergence shows.
+// y = value(a), and the derivative from y. All of them hand a NaN on, so that divergence shows.
 #pragma once
 
 struct Identity {
     static __device__ __forceinline__ float value(float a) { return a; }
-    static __device__ __forceinline__ float slope(float) { return 1.0f; }
+    static __device__ __forceinline__ float derivative(float) { return 1.0f; }
 };
 
 struct Sigmoid {
@@ -11,7 +11,7 @@ struct Sigmoid {
     static __device__ __forceinline__ float value(float a) {
         return __fdividef(1.0f, 1.0f + __expf(-a));
     }
-    static __device__ __forceinline__ float slope(float y) { return y * (1.0f - y); }
+    static __device__ __forceinline__ float derivative(float y) { return y * (1.0f - y); }
 };
 
 // 1.7159 tanh(2a / 3), through tanh(x) = 2 sigmoid(2x) - 1.
@@ -21,12 +21,12 @@ struct ScaledTanh {
     static __device__ __forceinline__ float value(float a) {
         return 2.0f * AMPLITUDE * Sigmoid::value(2.0f * STEEPNESS * a) - AMPLITUDE;
     }
-    static __device__ __forceinline__ float slope(float y) {
+    static __device__ __forceinline__ float derivative(float y) {
         return (AMPLITUDE * AMPLITUDE - y * y) * (STEEPNESS / AMPLITUDE);
     }
 };
 
 struct Relu {
     static __device__ __forceinline__ float value(float a) { return a < 0.0f ? 0.0f : a; }
-    static __device__ __forceinline__ float slope(float y) { return y > 0.0f ? 1.0f : 0.0f; }
+    static __device__ __forceinline__ float derivative(float y) { return y > 0.0f ? 1.0f : 0.0f; }
 };

@@ -5,7 +5,7 @@
 //   SIZE         one model's weights; each slot of its optimizer follows them, laid out alike
 //   SUMMED       the leading weights, whose gradient a block adds up over its samples
 //   RESIDENT     the leading weights that a block keeps a copy of
-//   PRELOADED    the leading weights that it copies before its first sample; chores fetch the rest
+//   PRELOADED    the leading weights that it copies at the start; the rest are prefetched
 //   GRADIENT_AT  where that gradient lies in shared memory, after the activations
 //   WEIGHTS_AT   where that copy lies
 //   RECORD       what one sample leaves in global memory for the update kernel
@@ -73,7 +73,7 @@ struct Maps {
         in(block)[index] = Activation::value(sum);
     }
     static __device__ __forceinline__ void set_delta(const Block& block, int index, float dy) {
-        in(block)[index] = dy * Activation::slope(in(block)[index]);
+        in(block)[index] = dy * Activation::derivative(in(block)[index]);
     }
     static __device__ __forceinline__ void set_constants(const Block& block, float one) {
         if (threadIdx.x < FLOATS - ONE) in(block)[ONE + threadIdx.x] = threadIdx.x ? 0.0f : one;
@@ -101,7 +101,7 @@ __device__ __forceinline__ void copy(float* to, const float* from) {
 // each multiple n of PARTS. In every round a lane hands half of its sums to another and keeps the
 // rest, which takes about N shuffles in all. The tree is fixed, so sums repeat.
 template <int N, int PARTS, int STEP, int BIT = 1>
-__device__ __forceinline__ void deal_totals(float* sums, int part) {
+__device__ __forceinline__ void reduce_scatter(float* sums, int part) {
     if constexpr (BIT < PARTS) {
 #pragma unroll
         for (int n = 0; n < N; n += 2 * BIT) {
@@ -109,13 +109,13 @@ __device__ __forceinline__ void deal_totals(float* sums, int part) {
             const float kept = part & BIT ? other : own, given = part & BIT ? own : other;
             sums[n] = kept + __shfl_xor_sync(ALL_LANES, given, BIT * STEP);
         }
-        deal_totals<N, PARTS, STEP, 2 * BIT>(sums, part);
+        reduce_scatter<N, PARTS, STEP, 2 * BIT>(sums, part);
     }
 }
 
 // The total of a warp, in all its lanes.
 __device__ __forceinline__ float lane_sum(float x) {
-    deal_totals<1, WARP, 1>(&x, 0);
+    reduce_scatter<1, WARP, 1>(&x, 0);
     return x;
 }
 
@@ -135,7 +135,7 @@ __device__ __forceinline__ void sum_each(Add add, Finish finish) {
         float sums[N] = {};
         if (item < ITEMS) add(item, part, sums);
         if constexpr (PARTS > 1) __syncwarp();  // finish may overwrite what other parts have read.
-        deal_totals<N, PARTS, PARTS_ADJACENT ? 1 : PER_WARP>(sums, part);
+        reduce_scatter<N, PARTS, PARTS_ADJACENT ? 1 : PER_WARP>(sums, part);
         if (item < ITEMS) {
 #pragma unroll
             for (int n = 0; n < N; n += PARTS)

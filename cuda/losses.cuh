@@ -1,5 +1,5 @@
 // One warp works out a sample's loss from the N outputs y and the targets t(i). It hands each
-// dE/dy to emit(i, slope), which may overwrite y[i]. S holds the settings of the Python class.
+// dE/dy to emit(i, dy), which may overwrite y[i]. S holds the settings of the Python class.
 #pragma once
 #include "block.cuh"
 
@@ -36,8 +36,8 @@ template <class S> struct Distance {
     template <int N, class Target, class Emit>
     static __device__ __forceinline__ float loss(const float* y, Target t, Emit emit) {
         return over_outputs<N>([&](int i) {
-            const float slope = S::scale * t(i), term = slope * y[i];
-            emit(i, slope);
+            const float dy = S::scale * t(i), term = dy * y[i];
+            emit(i, dy);
             return term;
         });
     }

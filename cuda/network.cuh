@@ -36,7 +36,7 @@ template <class Output_, class... Layers> struct Network {
     static __device__ __forceinline__ void backward(const Block& block, const Step& step,
                                                     Wanted target, float share, float* loss) {
         if (threadIdx.x < WARP) {
-            auto emit = [&](int i, float slope) { Output::set_delta(block, i, share * slope); };
+            auto emit = [&](int i, float dy) { Output::set_delta(block, i, share * dy); };
             const float value = Loss::template loss<Output::UNITS>(Output::in(block), target, emit);
             if (threadIdx.x == 0) *loss = value;
         }

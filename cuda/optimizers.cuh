@@ -90,7 +90,7 @@ __device__ __forceinline__ void sweep(const Block& block, const float* c, int of
     }
 }
 
-// The whole block updates the weights [START, STOP); gradient(index) gives a quad of their slopes.
+// The whole block updates the weights [START, STOP); gradient(index) gives a quad's gradient.
 template <class Optimizer, int START, int STOP, class Gradient>
 __device__ __forceinline__ void update_all(const Block& block, const float* c, Gradient gradient) {
     const int offset = 4 * thread_index();

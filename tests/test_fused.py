@@ -17,7 +17,7 @@ from gpunet.core.scaling import InputTransform
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.base import Job, Steps
 from gpunet.engines.fused import FusedEngine, fit
-from gpunet.engines.fused.chores import Chores
+from gpunet.engines.fused.overlap import Overlap
 from gpunet.errors import NetworkError
 from gpunet.layers import Conv, Dense, Local, MaxPool, Rbf, Subsample
 from gpunet.losses import CrossEntropy, Distance, Loss, Map, SquaredError
@@ -266,16 +266,18 @@ def test_lenet5_runs_in_48_kb_on_few_multiprocessors(emulated):
     check_steps(case, pair, random, 3, 1)
 
 
-def test_chores_that_cross_the_end_of_shared_memory(emulated):
+def test_prefetches_and_deferred_updates_that_cross_the_end_of_shared_memory(emulated):
     """The larger of two matrices is partly resident, and has late rows on both sides."""
     layers = [Conv(4, 5, activation=TANH), Conv(2, 5, activation=TANH), Local(1, 3, 2)]
     network = Network((1, 24, 24), [*layers, Dense(150, activation=TANH), Dense(3)])
     emulated.shared_memory = fit(network, GpuBackend()).needed + 30_000
     case, pair = Case(network, CrossEntropy(), ADAM), engines(network)
     layout, random = pair[0].layout, np.random.default_rng(7)
-    chores = Chores(layout)
-    assert chores.preloaded < layout.resident
-    assert layout.size - chores.late_rows * chores.matrix.pitch < layout.resident < layout.size
+    overlap = Overlap(layout)
+    assert overlap.preloaded < layout.resident
+    assert (
+        layout.size - overlap.deferred_rows * overlap.matrix.pitch < layout.resident < layout.size
+    )
     check_outputs(case, pair, random, 3)
     check_steps(case, pair, random, 5, 2)
     check_steps(case, pair, random, 3, 1)

@@ -7,10 +7,10 @@
 #include "layers/window.cuh"
 
 // A thread takes RUN columns at a time, and PARTS lanes share the terms of its SUMS sums.
-// The threads left over do the Chore.
-template <int RUN_, int PARTS_, int SUMS_, class Chore_> struct Tiling {
+// The threads left over do the Overlapped work: see overlap.cuh.
+template <int RUN_, int PARTS_, int SUMS_, class Overlapped_> struct Tiling {
     static constexpr int RUN = RUN_, PARTS = PARTS_, SUMS = SUMS_;
-    using Chore = Chore_;
+    using Overlapped = Overlapped_;
 };
 
 // The kernels start at weight START, link after link, and the biases follow them.
@@ -62,7 +62,7 @@ struct Convolution : Layer {
             [&](Outputs run, int t, float y) {
                 if (run.has(t)) Out::activate(block, run.index(t), y);
             });
-        Forward::Chore::run(block);
+        Forward::Overlapped::run(block);
     }
 
     // An item is TAPS weights: a kernel, one of its rows, or a piece of a row. Its parts share out
@@ -148,11 +148,11 @@ struct Convolution : Layer {
     template <class Optimizer>
     static __device__ __forceinline__ void backward(const Block& block, const Step& step) {
         weight_gradient(block);
-        ByWeight::Chore::template run<Optimizer>(block, step);
+        ByWeight::Overlapped::template run<Optimizer>(block, step);
         if constexpr (In::HAS_DELTA) {
             __syncthreads();  // The deltas overwrite the inputs.
             input_gradient(block);
-            ByInput::Chore::template run<Optimizer>(block, step);
+            ByInput::Overlapped::template run<Optimizer>(block, step);
         }
     }
 };

@@ -20,9 +20,9 @@ struct SquaredDistance {
 
 // The matrix starts at weight START, with rows PITCH apart and padded with zeros. ROW_PARTS lanes
 // share a row in the forward pass, and COLUMN_PARTS lanes a quad of columns in the backward pass.
-// At batch 1 the last LATE_ROWS rows are updated later, by chores.
+// At batch 1 the update of the last DEFERRED_ROWS rows is deferred: see overlap.cuh.
 template <class In, class Out, class Unit, bool LEARNS, int START, int PITCH, int RECORD_AT,
-          int ROW_PARTS, int COLUMN_PARTS, int LATE_ROWS>
+          int ROW_PARTS, int COLUMN_PARTS, int DEFERRED_ROWS>
 struct Dense {
     static constexpr int ROWS = Out::UNITS, QUADS = ceil_div(In::UNITS + 1, 4);
     static constexpr int STOP = START + ROWS * PITCH, DELTAS_AT = RECORD_AT + In::FLOATS;
@@ -92,8 +92,8 @@ struct Dense {
     static __device__ __forceinline__ void backward(const Block& block, const Step& step) {
         if constexpr (!LEARNS && Optimizer::LEARNS) return backward<Frozen>(block, step);
         constexpr bool SWEEPS = In::HAS_DELTA || Optimizer::LEARNS;
-        constexpr int LATE = Optimizer::LEARNS ? STOP - LATE_ROWS * PITCH : START;
-        constexpr bool RECORDS = LEARNS && LATE < STOP;  // The rows from LATE on are updated later.
+        constexpr int DEFERRED = Optimizer::LEARNS ? STOP - DEFERRED_ROWS * PITCH : START;
+        constexpr bool RECORDS = LEARNS && DEFERRED < STOP;  // These rows are updated later.
         if constexpr (LEARNS && !Optimizer::LEARNS)
             copy<Out::FLOATS>(step.record + DELTAS_AT, Out::in(block));
         sum_each<QUADS, SWEEPS ? COLUMN_PARTS : 1, 4>(
@@ -101,8 +101,8 @@ struct Dense {
                 const Quad x = load(In::in(block) + 4 * quad);
                 if (RECORDS && part == 0) store(step.record + RECORD_AT + 4 * quad, x);
                 if constexpr (SWEEPS) {
-                    sweep_rows<Optimizer, START, LATE>(block, step, quad, part, x, dx);
-                    sweep_rows<Frozen, LATE, STOP>(block, step, quad, part, x, dx);
+                    sweep_rows<Optimizer, START, DEFERRED>(block, step, quad, part, x, dx);
+                    sweep_rows<Frozen, DEFERRED, STOP>(block, step, quad, part, x, dx);
                 }
             },
             [&](int quad, int k, float dx) {
@@ -113,7 +113,7 @@ struct Dense {
 
     // By now deltas have replaced the inputs, so they come from the record.
     template <class Optimizer, int FROM, int TO, int FIRST>
-    static __device__ __forceinline__ void update_late(const Block& block, const Step& step) {
+    static __device__ __forceinline__ void update_deferred(const Block& block, const Step& step) {
         constexpr int PER_ROW = PITCH / 4, IDLE = THREADS - FIRST;
         constexpr int PARTS = IDLE > PER_ROW ? IDLE / PER_ROW : 1;
         for_each<PARTS * PER_ROW, 1, FIRST>([&](unsigned item) {

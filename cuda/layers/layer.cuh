@@ -6,7 +6,7 @@
 //
 // A barrier follows each call. Weights that many units share add their gradient to the block's.
 // For the others the gradient is a product of inputs and deltas, and as large as the weights. At
-// batch 1 the layer applies it at once, or leaves some rows to chores (see chores.cuh). Otherwise
+// batch 1 the layer applies it at once, or defers some of the rows (see overlap.cuh). Otherwise
 // the Optimizer is Frozen and the layer records the factors, from which the update kernel forms
 // the gradient in TILES tiles:
 //

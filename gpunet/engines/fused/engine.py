@@ -66,10 +66,10 @@ class FusedEngine(Engine):
         count, state = len(inputs), self.zeros(1, 2, self.layout.size)
         state[0, 0] = self._weights
         data = self.backend.put(inputs), self.backend.put(targets)
-        stretch = Stretch(self, transform, loss, state, *data, np.arange(count)[None])
-        stretch.in_batches(source.optimizer(None), None, _GRADIENT_BATCH, mean_over=count)
+        chunk = Chunk(self, transform, loss, state, *data, np.arange(count)[None])
+        chunk.in_batches(source.optimizer(None), None, _GRADIENT_BATCH, mean_over=count)
         gradient = self.layout.unpack(to_host(state[0, 1]))[: self.network.parameters]
-        return stretch.summed_losses()[0] / count, gradient
+        return chunk.summed_losses()[0] / count, gradient
 
     def trainer(self, job: Job, models: int = 1, steps: int = 0) -> Trainer:
         return FusedTrainer(self, job, models)
@@ -104,17 +104,15 @@ class FusedTrainer(Trainer):
             none = np.zeros((samples.shape[1], 2, job.warp_terms), np.float32)
             warps = np.stack([none if own.warps is None else own.warps for own in steps])
         coefficients = np.stack([own.coefficients for own in steps], dtype=np.float32)
-        stretch = Stretch(
-            engine, job.transform, job.loss, self._states, *self._data, samples, warps
-        )
+        chunk = Chunk(engine, job.transform, job.loss, self._states, *self._data, samples, warps)
         if job.batch_size == 1:
-            stretch.one_by_one(self._optimizer, engine.backend.put(coefficients))
+            chunk.one_by_one(self._optimizer, engine.backend.put(coefficients))
         else:
-            stretch.in_batches(self._optimizer, engine.backend.put(coefficients), job.batch_size)
-        return stretch.summed_losses()
+            chunk.in_batches(self._optimizer, engine.backend.put(coefficients), job.batch_size)
+        return chunk.summed_losses()
 
 
-class Stretch:
+class Chunk:
     """Many steps of several models. All they need is uploaded first, so that a step only launches.
 
     states: (models, 1 + slots, layout.size); samples: (models, n); warps: (models, n, 2, terms)

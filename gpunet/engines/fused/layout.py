@@ -164,6 +164,14 @@ class Layout:
         """The shared memory that they take."""
         return FLOAT_BYTES * (self.weights_at + self.resident)
 
+    def number(self, place: Place) -> int:
+        """A layer's position in the network, from 1."""
+        return self.places.index(place) + 1
+
+    def record_at(self, place: Place) -> int:
+        """Where a layer's part of a sample's record starts."""
+        return sum(earlier.recorded for earlier in self.places[: self.places.index(place)])
+
     def pack(self, vectors: Array) -> Array:
         """(..., network.size) in the kernels' order, with zeros in the gaps."""
         packed = np.zeros((*vectors.shape[:-1], self.size), np.float32)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from gpunet.backend.base import Backend
 from gpunet.core.network import Network
 from gpunet.engines.fused.layout import FLOAT_BYTES, Layout, ceil_div
+from gpunet.engines.fused.source import has_kernel
 from gpunet.errors import LimitError, SettingError
-from gpunet.layers import BUILT_IN
 
 # What the array engine costs, in bytes that one multiprocessor could have streamed from L2 instead.
 # Both are estimates, not measurements.
@@ -34,7 +34,7 @@ class Fit:
     needed: int
     available: int
     own_layers: tuple[str, ...]
-    """The user's own layers, which have no kernels."""
+    """The layers that have no kernel, such as a user's own."""
 
     @property
     def fits(self) -> bool:
@@ -56,7 +56,7 @@ class Fit:
 
 def fit(network: Network, backend: Backend) -> Fit:
     available = Limits.of(backend).shared_bytes
-    own = tuple(stage.name for stage in network.stages if type(stage.layer) not in BUILT_IN)
+    own = tuple(stage.name for stage in network.stages if not has_kernel(stage.layer))
     return Fit(Layout(network, available).needed_bytes, available, own)
 
 

@@ -3,7 +3,9 @@
 import math
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,11 @@ from gpunet.backend.cupy.kernels import paste_includes
 from gpunet.backend.geometry import Geometry
 from gpunet.core.scaling import InputTransform
 from gpunet.engines.fused import tiling
-from gpunet.engines.fused.chores import Chores, Pass
 from gpunet.engines.fused.layout import Family, Layout, Maps, Place
+from gpunet.engines.fused.overlap import Overlap, Pass
 from gpunet.engines.warp import AFFINE_TERMS
 from gpunet.errors import SettingError
-from gpunet.layers import Conv, Local, MaxPool, Rbf, Subsample
+from gpunet.layers import Conv, Dense, Layer, Local, MaxPool, Rbf, Subsample
 from gpunet.losses import LOSSES, Loss
 from gpunet.optimizers import Adam, LevenbergMarquardt, Optimizer, Sgd
 
@@ -25,21 +27,24 @@ SHOW_SOURCE = "GPUNET_SHOW_SOURCE"
 
 ACTIVATIONS = {None: "Identity", "scaled_tanh": "ScaledTanh", "sigmoid": "Sigmoid", "relu": "Relu"}
 RULES = (*LOSSES.values(), Sgd, Adam, LevenbergMarquardt)
-HEADERS = ["network", "inputs", "losses", "chores"]
+HEADERS = ["network", "inputs", "losses", "overlap"]
 HEADERS += [f"layers/{family}" for family in ("convolution", "dense", "local", "pooling")]
 CONSTANT_INTS = 2048
 """Of one table. Constant memory has a cache of its own, but only 64 KB for all tables."""
 
+Instance = tuple[Any, ...]
+"""A layer's template in cuda/layers, and its arguments after the input and the output."""
+
 
 def kernel_source(layout: Layout, kernel: str, *definitions: str) -> str:
     """The source of cuda/kernels/`kernel`.cu for a network, given the types that it asks for."""
-    chores = Chores(layout)
+    overlap = Overlap(layout)
     constants = {
         "THREADS": layout.threads,
         "SIZE": layout.size,
         "SUMMED": layout.summed,
         "RESIDENT": layout.resident,
-        "PRELOADED": chores.preloaded,
+        "PRELOADED": overlap.preloaded,
         "GRADIENT_AT": layout.gradient_at,
         "WEIGHTS_AT": layout.weights_at,
         "RECORD": layout.record,
@@ -47,7 +52,7 @@ def kernel_source(layout: Layout, kernel: str, *definitions: str) -> str:
     }
     lines = [f"[[maybe_unused]] constexpr int {name} = {n};" for name, n in constants.items()]
     lines += [f'#include "{header}.cuh"' for header in HEADERS]
-    lines += [*_network(layout, chores), *definitions, f'#include "kernels/{kernel}.cu"']
+    lines += [*_network(layout, overlap), *definitions, f'#include "kernels/{kernel}.cu"']
     source = paste_includes("\n".join(lines))
     if os.environ.get(SHOW_SOURCE) == "1":
         print(source, file=sys.stderr)
@@ -97,56 +102,80 @@ def _maps(maps: Maps, activation: str | None) -> str:
     return _template("Maps", maps.at, *maps.shape, maps.pitch, maps.plane, ACTIVATIONS[activation])
 
 
-def _network(layout: Layout, chores: Chores) -> list[str]:
+def _network(layout: Layout, overlap: Overlap) -> list[str]:
     lines, layers = [f"using Maps0 = {_maps(layout.places[0].input, None)};"], []
-    record_at = 0
     for number, place in enumerate(layout.places, 1):
         layer = place.stage.layer
+        if not has_kernel(layer):
+            raise SettingError(
+                f"The fused engine has no kernel for layer {place.stage.name}. "
+                "Use the array engine."
+            )
         lines.append(f"using Maps{number} = {_maps(place.output, layer.activation)};")
         if isinstance(layer, Conv | Local) and place.family is not Family.MATRIX:
             lines += _links(number, layer.geometry(place.stage.input))
-        kind, *settings = _layer(layout, chores, place, f"Links{number}", record_at)
+        kind, *settings = _LAYERS[type(layer)](layer, place, layout, overlap)
         definition = _template(kind, f"Maps{number - 1}", f"Maps{number}", *settings)
         layers.append(f"using Layer{number} = {definition};")
-        record_at += place.recorded
     count = len(layout.places)
     names = (f"Layer{number}" for number in range(1, count + 1))
-    # Last to first, since a chore names a later layer.
+    # Last to first, since a deferred update names a later layer.
     return [*lines, *layers[::-1], f"using Net = {_template('Network', f'Maps{count}', *names)};"]
 
 
-def _layer(
-    layout: Layout, chores: Chores, place: Place, links: str, record_at: int
-) -> tuple[Any, ...]:
-    """A layer's template, and its arguments after the input and the output."""
-    layer, shape = place.stage.layer, place.stage.input
-    start, threads = layout.starts[place], layout.threads
-    match layer:
-        case MaxPool():
-            window = layer.window(shape)
-            return "MaxPool", *window, tiling.pooling(place.output.shape, window, threads)[0]
-        case Subsample():
-            window = layer.window(shape)
-            run, parts = tiling.pooling(place.output.shape, window, threads)
-            return "Subsample", *window, run, start, parts
-        case Local():
-            axes, stop = _axes(layer.geometry(shape)), start + place.floats
-            return "Local", links, *axes, start, stop, record_at, layout.spare_at
-        case Conv() if place.family is Family.SUMMED:
-            forward, *backward = chores.passes[place]
-            matrix = chores.matrix and f"Layer{layout.places.index(chores.matrix) + 1}"
-            tilings = _pass(forward, "Fetch"), *(_pass(own, "Update", matrix) for own in backward)
-            return "Convolution", links, *_axes(layer.geometry(shape)), start, *tilings
-    unit = "SquaredDistance" if isinstance(layer, Rbf) else "Product"
-    lanes = tiling.matrix(place.rows, place.quads, threads)
-    late_rows = chores.late_rows if place is chores.matrix else 0
-    return "Dense", unit, layer.learns, start, place.pitch, record_at, *lanes, late_rows
+def _convolution(layer: Conv, place: Place, layout: Layout, overlap: Overlap) -> Instance:
+    if place.family is Family.MATRIX:
+        return _matrix("Product", layer, place, layout, overlap)
+    forward, *backward = overlap.passes[place]
+    matrix = overlap.matrix and f"Layer{layout.number(overlap.matrix)}"
+    tilings = _pass(forward, "Prefetch"), *(_pass(p, "DeferredUpdate", matrix) for p in backward)
+    axes = _axes(layer.geometry(place.stage.input))
+    return "Convolution", f"Links{layout.number(place)}", *axes, layout.starts[place], *tilings
+
+
+def _local(layer: Local, place: Place, layout: Layout, overlap: Overlap) -> Instance:
+    start, axes = layout.starts[place], _axes(layer.geometry(place.stage.input))
+    places = start, start + place.floats, layout.record_at(place), layout.spare_at
+    return "Local", f"Links{layout.number(place)}", *axes, *places
+
+
+def _matrix(unit: str, layer: Layer, place: Place, layout: Layout, overlap: Overlap) -> Instance:
+    places = layout.starts[place], place.pitch, layout.record_at(place)
+    lanes = tiling.matrix(place.rows, place.quads, layout.threads)
+    deferred_rows = overlap.deferred_rows if place is overlap.matrix else 0
+    return "Dense", unit, layer.learns, *places, *lanes, deferred_rows
+
+
+def _max_pool(layer: MaxPool, place: Place, layout: Layout, overlap: Overlap) -> Instance:
+    window = layer.window(place.stage.input)
+    return "MaxPool", *window, tiling.pooling(place.output.shape, window, layout.threads)[0]
+
+
+def _subsample(layer: Subsample, place: Place, layout: Layout, overlap: Overlap) -> Instance:
+    window = layer.window(place.stage.input)
+    run, parts = tiling.pooling(place.output.shape, window, layout.threads)
+    return "Subsample", *window, run, layout.starts[place], parts
+
+
+_LAYERS: dict[type[Layer], Callable[[Any, Place, Layout, Overlap], Instance]] = {
+    Conv: _convolution,
+    Dense: partial(_matrix, "Product"),
+    Local: _local,
+    MaxPool: _max_pool,
+    Rbf: partial(_matrix, "SquaredDistance"),
+    Subsample: _subsample,
+}
+"""By exact type: a subclass may compute something else than its base class's kernel."""
+
+
+def has_kernel(layer: Layer) -> bool:
+    return type(layer) in _LAYERS and layer.activation in ACTIVATIONS
 
 
 def _pass(own: Pass, kind: str, *arguments: object) -> str:
     run, parts, sums, busy, _ = own.tiling
-    chore = _template(kind, busy, own.start, own.stop, *arguments)
-    return _template("Tiling", run, parts, sums, chore if own.start < own.stop else "NoChore")
+    overlapped = _template(kind, busy, own.start, own.stop, *arguments)
+    return _template("Tiling", run, parts, sums, overlapped if own.start < own.stop else "Idle")
 
 
 def _axes(geometry: Geometry) -> list[str]:

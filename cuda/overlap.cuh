@@ -3,24 +3,24 @@
 #pragma once
 #include "layers/layer.cuh"
 
-struct NoChore {
+struct Idle {
     template <class Optimizer = Frozen>
     static __device__ __forceinline__ void run(const Block&, const Step& = {}) {}
 };
 
 // On the way forward: copies the weights [START, STOP) of a later layer into shared memory.
-template <int FIRST, int START, int STOP> struct Fetch {
+template <int FIRST, int START, int STOP> struct Prefetch {
     static __device__ __forceinline__ void run(const Block& block) {
         if (block.on_first_sample)
             copy<STOP - START, FIRST>(block.shared + WEIGHTS_AT + START, block.state + START);
     }
 };
 
-// On the way back, at batch 1: updates the weights [START, STOP), late rows of a Dense layer.
-template <int FIRST, int START, int STOP, class Matrix> struct Update {
+// On the way back, at batch 1: updates the weights [START, STOP), which a Dense layer deferred.
+template <int FIRST, int START, int STOP, class Matrix> struct DeferredUpdate {
     template <class Optimizer>
     static __device__ __forceinline__ void run(const Block& block, const Step& step) {
         if constexpr (Optimizer::LEARNS)
-            Matrix::template update_late<Optimizer, START, STOP, FIRST>(block, step);
+            Matrix::template update_deferred<Optimizer, START, STOP, FIRST>(block, step);
     }
 };

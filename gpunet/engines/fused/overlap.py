@@ -1,7 +1,9 @@
-"""What the threads that a convolution leaves idle do meanwhile, as in cuda/chores.cuh.
+"""Memory traffic for the threads that a convolution leaves idle, as in cuda/overlap.cuh.
 
-Going forward they fetch the later layers' weights. Going backward, at batch 1, they update the last
-rows of the largest matrix. Each phase is given as much as L2 can move while it lasts.
+Going forward they prefetch the later layers' weights. Going backward, at batch 1, they do the
+deferred update of the last rows of the largest matrix. Those rows are then read twice, for the
+deltas and for the update, so a step moves more bytes but waits for fewer. Each phase is given as
+much as L2 can move while it lasts.
 """
 
 from dataclasses import dataclass
@@ -20,7 +22,7 @@ _THREADS_PER_FLOAT = 24
 
 @dataclass
 class Pass:
-    """One phase of a convolution. Its chore is the weights [start, stop)."""
+    """One phase of a convolution. The weights [start, stop) are moved meanwhile."""
 
     tiling: tiling.Tiling
     start: int = 0
@@ -33,8 +35,8 @@ class Passes(NamedTuple):
     by_weight: Pass
 
 
-class Chores:
-    """Every convolution's passes, with their chores dealt out."""
+class Overlap:
+    """Every convolution's passes, with the prefetches and deferred updates scheduled on them."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -44,12 +46,12 @@ class Chores:
                 geometry = place.stage.layer.geometry(place.stage.input)
                 ways = tiling.forward, tiling.by_input, tiling.by_weight
                 self.passes[place] = Passes(*(Pass(way(geometry, layout.threads)) for way in ways))
-        self.preloaded = self._deal_fetches()
+        self.preloaded = self._schedule_prefetches()
         matrices = [p for p in layout.places if p.family is Family.MATRIX and p.stage.layer.learns]
         self.matrix = max(matrices, key=lambda place: place.floats, default=None)
-        self.late_rows = self._deal_updates(self.matrix) if self.matrix else 0
+        self.deferred_rows = self._schedule_updates(self.matrix) if self.matrix else 0
 
-    def _deal_fetches(self) -> int:
+    def _schedule_prefetches(self) -> int:
         """To the convolutions that come before any use. Returns how many weights are left."""
         layout, left = self._layout, self._layout.resident
         front = takewhile(lambda place: place.family is Family.SUMMED, layout.places)
@@ -59,7 +61,7 @@ class Chores:
             left = own.start
         return left
 
-    def _deal_updates(self, matrix: Place) -> int:
+    def _schedule_updates(self, matrix: Place) -> int:
         """To the convolutions below the matrix, last row first. Returns how many rows they took."""
         layout, rows = self._layout, matrix.rows
         first, below = layout.starts[matrix], layout.places[: layout.places.index(matrix)]

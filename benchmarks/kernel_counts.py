@@ -1,5 +1,6 @@
 """Counts what the fused kernels do, with no GPU: python benchmarks/kernel_counts.py [NETWORK]
 
+It prints Markdown; results/kernels.md is its output for LeNet-5.
 Registers and spills are NVRTC's report. The rest is counted by running its PTX for sm_90 in the
 tests' interpreter, with an H100's limits. Nothing here is a timing.
 """
@@ -30,9 +31,28 @@ BATCH = 64
 SCHEDULERS, REGISTERS, MAX_WARPS, SHARED_BYTES = 4, 65_536, 64, 228 * 1024
 L2_BYTES_PER_CYCLE, CYCLES_PER_MICROSECOND = 40, 1_750  # Assumed, for the estimate alone.
 
+LEGEND = f"""# Counts for the fused kernels
+
+Written by `python benchmarks/kernel_counts.py {{name}}`, with no GPU: NVRTC's PTX for sm_90, run in
+an interpreter with an H100's limits, without distortions. The assembler still merges and drops some
+instructions. A barrier ends each phase, and a convolution's global bytes are the prefetches and
+deferred updates that overlap it.
+
+| column | counts |
+|---|---|
+| warps | the occupancy: a block has a multiprocessor's shared memory to itself, for the weights |
+| instructions | one for each warp that issues it, register moves aside |
+| idle lanes | lanes with nothing to do while the phase's busiest warp works |
+| wavefronts | turns at shared memory, shuffles included; a multiprocessor has one a cycle |
+| global bytes | 32-byte sectors read or written, as if L1 never hit |
+
+The estimate is no measurement. It gives each phase the cycles that its scarcest resource needs: the
+busiest scheduler, shared memory, or L2 at an assumed {L2_BYTES_PER_CYCLE} bytes a cycle. It assumes
+{CYCLES_PER_MICROSECOND:,} MHz, no latency and full overlap, so real times are longer."""
+
 
 def table(title, header, rows):
-    print(f"\n{title}\n\n| {' | '.join(header)} |\n|---|{'--:|' * (len(header) - 1)}")
+    print(f"\n## {title}\n\n| {' | '.join(header)} |\n|---|{'--:|' * (len(header) - 1)}")
     for row in rows:
         print(f"| {' | '.join(f'{n:,}' if isinstance(n, int) else n for n in row)} |")
 
@@ -104,6 +124,7 @@ def main(name="lenet5"):
     network = networks.named(name)
     loss = Map(0.1) if network.gives_distances else CrossEntropy()
     engine = FusedEngine(network, GpuBackend())
+    print(LEGEND.format(name=name))
     header = ["kernel", "registers", "spilled bytes", "shared bytes", "warps", "compile, CPU s"]
     table(f"{name} on sm_90", header, resources(engine.layout, loss))
 

@@ -16,6 +16,7 @@ _COUNTERPARTS = {
     ("Conv", "size"): "kernel_size pool_size",
     ("Conv", "stride"): "strides",
     ("mlp", "hidden"): "hidden_layer_sizes",
+    ("Model", "network"): "hidden_layer_sizes",
     ("Model", "seed"): "random_state",
     ("Model", "device"): "map_location",
     ("load", "layers"): "custom_objects",
@@ -38,15 +39,19 @@ _COUNTERPARTS = {
 """(a function of ours, its keyword): what Keras, PyTorch and scikit-learn call that keyword."""
 
 
-def check_keywords(owner: str, given: Iterable[str], known: Collection[str]) -> None:
+def check_keywords(
+    owner: str, given: Iterable[str], known: Collection[str], hint: str = ""
+) -> None:
     """Refuse a keyword that `owner` lacks. Its counterpart may belong to another function."""
     for name in given:
         if name not in known:
-            raise SettingError(f"Unknown setting {name!r} for {owner}. {_advice(name, known)}")
+            raise SettingError(
+                f"Unknown setting {name!r} for {owner}. {_advice(name, known, hint)}"
+            )
 
 
 def explained(hint: str = "") -> Callable[[F], F]:
-    """Makes a function or a class check its arguments. `hint` is for too many by position."""
+    """Makes a function or a class check its arguments. `hint` names the likeliest mistake."""
 
     def decorate(target: Any) -> Any:
         function = target if inspect.isfunction(target) else target.__init__
@@ -57,7 +62,7 @@ def explained(hint: str = "") -> Callable[[F], F]:
         @wraps(function)
         def checked(*arguments: Any, **keywords: Any) -> Any:
             owner = (type(arguments[0]) if "self" in parameters else target).__name__
-            check_keywords(owner, keywords, known)
+            check_keywords(owner, keywords, known, hint)
             if by_name and len(arguments) > len(parameters) - len(by_name):
                 wanted = ", ".join(f"{name}=" for name in by_name)
                 raise SettingError(f"{owner} takes these only by name: {wanted}. {hint}".rstrip())
@@ -71,9 +76,11 @@ def explained(hint: str = "") -> Callable[[F], F]:
     return decorate
 
 
-def _advice(name: str, known: Collection[str]) -> str:
-    for (home, ours), theirs in _COUNTERPARTS.items():
-        if name in (names := [ours, *theirs.split()]):
-            here = [each for each in names if each in known]
-            return f"Use {here[0]}=." if here else f"Use {home}({ours}=...)."
-    return f"Use one of: {', '.join(known)}."
+def _advice(name: str, known: Collection[str], hint: str) -> str:
+    rows = {key: [key[1], *theirs.split()] for key, theirs in _COUNTERPARTS.items()}
+    rows = {key: names for key, names in rows.items() if name in names}
+    if here := [each for names in rows.values() for each in names if each in known]:
+        return f"Use {here[0]}=."
+    elsewhere = (f"{home}({ours}=...)" for home, ours in rows)
+    wanted = next(elsewhere, f"one of: {', '.join(known)}")
+    return f"Use {wanted}. {hint}".rstrip()

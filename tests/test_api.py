@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from examples import blobs
 
+from examples import blobs
 from gpunet import Ensemble, Model, Network, Recipe, load, networks
 from gpunet.engines.choice import gpu_index
 from gpunet.errors import NetworkError, SettingError
@@ -38,6 +38,7 @@ def test_an_optimizer_says_where_the_learning_rate_goes(kind):
         (lambda: Conv(6, kernel_size=5), "'kernel_size' for Conv. Use size="),
         (lambda: Conv(filters=6, size=5), "Use maps="),
         (lambda: MaxPool(pool_size=2), "for MaxPool. Use size="),
+        (lambda: MaxPool(2, strides=2), "stride is always its size"),
         (lambda: Dense(3, input_shape=(4,)), r"Use Network\(input_shape="),
         (lambda: Dense(3, "relu"), "only by name: activation="),
         (lambda: Dense(3, colour=1), "Use one of: units, activation, name, gain"),
@@ -70,6 +71,10 @@ def test_the_usual_values_mean_ours():
     one_hot = np.eye(3)[Y]
     usual, ours = (fresh().fit(X, one_hot, epochs=2, loss=n) for n in ("mse", "squared-error"))
     assert usual == ours
+    keras = fresh().fit(X, Y, epochs=1, loss="sparse_categorical_crossentropy")
+    assert keras == fresh().fit(X, Y, epochs=1, loss=CrossEntropy())
+    with pytest.raises(NetworkError, match="Leave the softmax out"):
+        Dense(3, activation="softmax")
 
 
 def test_evaluate_gives_the_accuracy_and_the_cross_entropy():

@@ -5,13 +5,13 @@ from dataclasses import fields
 
 import numpy as np
 import pytest
-from examples import bars, blobs
 from sklearn.datasets import load_iris, make_regression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+from examples import bars, blobs
 from gpunet import Model, Recipe, load, networks
 from gpunet.errors import NetworkError, SettingError
 from gpunet.optimizers import Sgd
@@ -77,5 +77,7 @@ def test_a_regressor_takes_one_hot_rows_for_values_and_answers_far_from_its_data
 def test_a_keyword_from_elsewhere_is_answered_with_the_estimators():
     with pytest.raises(SettingError, match=r"'max_iter' for Classifier\. Use epochs="):
         Classifier(max_iter=5)
+    with pytest.raises(SettingError, match="Use network="):
+        Classifier(hidden_layer_sizes=(5,))
     with pytest.raises(SettingError, match="Use random_state="):
         Regressor(seed=5)

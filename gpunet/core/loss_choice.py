@@ -20,6 +20,8 @@ def usual_loss(network: Network, classes: bool) -> Loss:
 def loss_name(spelling: object) -> str:
     """The key in `LOSSES` that a user's name for a loss stands for."""
     name = str(spelling).replace("_", "-")
+    if name in ("categorical-crossentropy", "sparse-categorical-crossentropy"):
+        return CrossEntropy.name
     return SquaredError.name if name in ("mse", "mean-squared-error") else name
 
 

@@ -51,10 +51,9 @@ class Layer(ABC):
     def __post_init__(self) -> None:
         if self.activation is not None and self.activation not in ACTIVATIONS:
             choices = ", ".join(ACTIVATIONS)
-            raise NetworkError(
-                f"Unknown activation {self.activation!r}. Use {choices} or None, which also suits "
-                "a softmax output: the cross-entropy loss applies that itself."
-            )
+            if self.activation == "softmax":
+                raise NetworkError("Leave the softmax out: the loss and `probabilities` apply it.")
+            raise NetworkError(f"Unknown activation {self.activation!r}. Use {choices} or None.")
 
     @property
     def learns(self) -> bool:

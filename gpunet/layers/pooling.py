@@ -13,6 +13,7 @@ from gpunet.keywords import explained
 from gpunet.layers.base import Layer, LayerContext, like, per_axis
 
 _DOWN, _ACROSS = 0, 2
+_NO_STRIDE = "A pooling layer's stride is always its size."
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Pooling(Layer):
         return _fold(plan, ufunc, columns), folded, columns
 
 
-@explained()
+@explained(_NO_STRIDE)
 @dataclass(frozen=True)
 class Subsample(Pooling):
     """LeNet's trainable pooling: y = weight * (sum of a window) + bias, per map."""
@@ -78,7 +79,7 @@ class Subsample(Pooling):
         return dx
 
 
-@explained()
+@explained(_NO_STRIDE)
 @dataclass(frozen=True)
 class MaxPool(Pooling):
     """y = the largest value of a window. Of equal values the leftmost, then the topmost, wins."""

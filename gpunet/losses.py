@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from gpunet.backend.base import Array, Plan
+from gpunet.backend.tensor import Tensor, exp, log, maximum, number
 from gpunet.layers.settings import LARGE, bound
 
 SMALLEST_EXPONENT = -40.0
@@ -26,11 +26,11 @@ class Loss(ABC):
         """Class probabilities are softmax(gain * y)."""
 
     @abstractmethod
-    def plan(self, plan: Plan, y: Array, t: Array) -> tuple[Array, Array]:
-        """Each sample's loss, and its gradient by y. May overwrite `t`."""
+    def value_and_gradient(self, y: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        """Each sample's loss, and its gradient by y."""
 
     @abstractmethod
-    def plan_curvature(self, plan: Plan, y: Array, t: Array) -> Array:
+    def curvature(self, y: Tensor, t: Tensor) -> Tensor:
         """What the Gauss-Newton pass starts from."""
 
 
@@ -49,12 +49,12 @@ class Distance(Loss):
     def gain(self) -> float:
         return -self.scale
 
-    def plan(self, plan: Plan, y: Array, t: Array) -> tuple[Array, Array]:
-        dy = plan.multiply(t, self.scale, out=t)
-        return plan.sum(plan.multiply(y, dy), 0), dy
+    def value_and_gradient(self, y: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        dy = self.scale * t
+        return (y * dy).sum(0), dy
 
-    def plan_curvature(self, plan: Plan, y: Array, t: Array) -> Array:
-        return plan.multiply(t, self.scale)
+    def curvature(self, y: Tensor, t: Tensor) -> Tensor:
+        return self.scale * t
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,10 @@ class Map(Distance):
         super().__post_init__()
         bound(self, j=(0, LARGE))
 
-    def plan(self, plan: Plan, y: Array, t: Array) -> tuple[Array, Array]:
-        scores = plan.copy(plan.constant(-self.j), out=plan.zeros(len(y) + 1, y.shape[1]))
-        plan.multiply(y, -self.scale, out=scores[:-1])
-        losses, gradient = _cross_entropy(plan, scores, t)
-        return losses, plan.multiply(gradient, -self.scale, out=gradient)
+    def value_and_gradient(self, y: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        scores = (-self.scale * y).pad((0, 0), (1, 0), -self.j)
+        losses, gradient = _cross_entropy(scores, t)
+        return losses, -self.scale * gradient
 
 
 @dataclass(frozen=True)
@@ -88,12 +87,12 @@ class CrossEntropy(Loss):
     def gain(self) -> float:
         return 1.0
 
-    def plan(self, plan: Plan, y: Array, t: Array) -> tuple[Array, Array]:
-        return _cross_entropy(plan, y, t)
+    def value_and_gradient(self, y: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        return _cross_entropy(y, t)
 
-    def plan_curvature(self, plan: Plan, y: Array, t: Array) -> Array:
-        p = _softmax(plan, y)[0]
-        return plan.multiply(p, plan.subtract(1.0, p))
+    def curvature(self, y: Tensor, t: Tensor) -> Tensor:
+        p = _softmax(y)[0]
+        return p * (1 - p)
 
 
 @dataclass(frozen=True)
@@ -113,14 +112,12 @@ class SquaredError(Loss):
     def gain(self) -> float:
         return 8 / (1 - self.low)  # outputs that meet their targets give odds of e^8 to 1
 
-    def plan(self, plan: Plan, y: Array, t: Array) -> tuple[Array, Array]:
-        if self.low:
-            plan.add(plan.multiply(t, 1 - self.low, out=t), self.low, out=t)
-        dy = plan.subtract(y, t, out=t)
-        return plan.multiply(plan.sum(plan.square(dy), 0), 0.5), dy
+    def value_and_gradient(self, y: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        dy = y - (self.low + (1 - self.low) * t)
+        return 0.5 * (dy * dy).sum(0), dy
 
-    def plan_curvature(self, plan: Plan, y: Array, t: Array) -> Array:
-        return plan.copy(plan.constant(1.0), out=plan.zeros(*y.shape))
+    def curvature(self, y: Tensor, t: Tensor) -> Tensor:
+        return number(1).broadcast_to(*y.shape)
 
 
 LOSSES: dict[str, type[Loss]] = {
@@ -128,16 +125,15 @@ LOSSES: dict[str, type[Loss]] = {
 }
 
 
-def _softmax(plan: Plan, scores: Array) -> tuple[Array, Array, Array]:
+def _softmax(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The softmax down each column, the scores less their largest, and their total of exp."""
-    shifted = plan.subtract(scores, plan.reduce("max", scores, 0))
-    p = plan.apply("maximum", shifted, SMALLEST_EXPONENT)
-    total = plan.sum(plan.apply("exp", p, out=p), 0)
-    return plan.apply("divide", p, total, out=p), shifted, total
+    shifted = scores - scores.max(0)
+    powers = exp(maximum(shifted, SMALLEST_EXPONENT))
+    total = powers.sum(0)
+    return powers / total, shifted, total
 
 
-def _cross_entropy(plan: Plan, scores: Array, t: Array) -> tuple[Array, Array]:
+def _cross_entropy(scores: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
     """-log softmax(scores)_label and its gradient. `scores` may have more rows than `t`."""
-    p, shifted, total = _softmax(plan, scores)
-    wanted = plan.sum(plan.multiply(shifted[: len(t)], t), 0)
-    return plan.subtract(plan.apply("log", total), wanted), plan.subtract(p[: len(t)], t, out=t)
+    p, shifted, total = _softmax(scores)
+    return log(total) - (shifted[: len(t)] * t).sum(0), p[: len(t)] - t

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from threading import RLock
 from typing import Any
 
 import numpy as np
 
 from gpunet.backend.base import Array, to_host
+from gpunet.backend.locks import ForkSafeLock
 from gpunet.core import targets
 from gpunet.core.loss_choice import named_loss, usual_loss
 from gpunet.core.network import Network
@@ -62,7 +62,7 @@ class Model(Predictor):
             scaling_kind=state.scaling_kind if scaling == "auto" else scaling,
         )
         self.engines, self._place = Engines(self.network, device, engine), (device, engine)
-        self._lock = RLock()  # the engines' buffers serve one call at a time
+        self._lock = ForkSafeLock()  # the engines' buffers serve one call at a time
 
     def __repr__(self) -> str:
         return f"<Model: {self.network.parameters:,} parameters on {self.device}>"

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gpunet.backend.base import Array, Plan, on_gpu, samples_first, samples_last
+from gpunet.backend.base import Array, Backend, on_gpu
 from gpunet.backend.geometry import Geometry, Shape
 from gpunet.backend.numpy.cpu import CpuBackend
+from gpunet.backend.tensor import Tensor, argument, convolve
 from gpunet.core.network import Network
 from gpunet.core.samples import numeric
 from gpunet.errors import DataError
@@ -22,8 +23,14 @@ def im2col(x: Array, size: Setting, stride: Setting = 1, padding: Setting = 0) -
     """Every window as a column: (N, C * window height * window width, positions)."""
     x = numeric(x)
     geometry = _geometry(x.shape, Conv(1, size, stride, padding))
-    columns = _run(lambda plan, x: plan.im2col(x, geometry), samples_last(x))
-    return columns.transpose(2, 0, 1).copy()
+
+    def record(x: Tensor) -> Tensor:
+        columns = Tensor(
+            "im2col", (_padded(x, geometry),), _windows(geometry, len(x)), detail=geometry
+        )
+        return columns.reshape(geometry.window, -1, len(x))
+
+    return _run(record, x)
 
 
 def col2im(
@@ -34,8 +41,13 @@ def col2im(
     geometry = _geometry(tuple(shape), Conv(1, size, stride, padding))
     (down, across), (_, rows, width) = geometry.size, geometry.output
     _expect("The columns", columns, (shape[0], shape[1] * down * across, rows * width))
-    x = _run(lambda plan, columns: plan.col2im(columns, geometry), columns.transpose(1, 2, 0))
-    return samples_first(x, geometry.input).copy()
+
+    def record(columns: Tensor) -> Tensor:
+        windows = columns.transpose(1, 2, 0).reshape(*_windows(geometry, shape[0]))
+        x = Tensor("col2im", (windows,), (shape[1], *geometry.padded, shape[0]), detail=geometry)
+        return x[geometry.inside]
+
+    return _run(record, columns)
 
 
 def conv2d(
@@ -52,10 +64,15 @@ def conv2d(
     geometry = _geometry(x.shape, layer)
     _expect("The weight", weight, layer.parameter_shapes(x.shape[1:])["weight"])
     kernels = weight.reshape(-1, *geometry.size)
-    y = _run(
-        lambda plan, x, kernels: plan.convolve(x, kernels, geometry)[0], samples_last(x), kernels
-    )
-    return samples_first(y, geometry.output).copy()
+    return _run(lambda x, kernels: convolve(_padded(x, geometry), kernels, geometry), x, kernels)
+
+
+def _padded(x: Tensor, geometry: Geometry) -> Tensor:
+    return x.transpose(1, 2, 3, 0).pad(*geometry.margins)
+
+
+def _windows(geometry: Geometry, samples: int) -> Shape:
+    return geometry.input[0], *geometry.size, *geometry.output[1:], samples
 
 
 def _geometry(shape: Shape, layer: Conv) -> Geometry:
@@ -70,16 +87,18 @@ def _expect(what: str, array: Array, shape: Shape) -> None:
         raise DataError(f"{what} must have the shape {shape}, not {array.shape}.")
 
 
-def _run(record: Callable[..., Array], *arrays: Array) -> Array:
-    """Plan an operation on the first array's device, and run it once."""
+def _run(record: Callable[..., Tensor], *arrays: Array) -> Array:
+    """Run an operation on the first array's device, and move its result's samples to the front."""
     if on_gpu(arrays[0]):
         from gpunet.backend.cupy.gpu import GpuBackend
 
-        plan: Plan = GpuBackend(arrays[0].device.id).plan()
+        backend: Backend = GpuBackend(arrays[0].device.id)
     else:
-        plan = CpuBackend(dtype=np.result_type(np.float32, *(a.dtype for a in arrays))).plan()
-    backend = plan.backend
+        backend = CpuBackend(dtype=np.result_type(np.float32, *(a.dtype for a in arrays)))
+    result = record(*(argument(str(n), array.shape) for n, array in enumerate(arrays)))
+    result = result.transpose(len(result.shape) - 1, *range(len(result.shape) - 1))
     with backend.active():
-        result = record(plan, *(backend.put(array.astype(backend.dtype)) for array in arrays))
-        plan.run()
-        return result
+        given = {str(n): backend.put(array.astype(backend.dtype)) for n, array in enumerate(arrays)}
+        given["result"] = backend.zeros(result.shape)
+        backend.plan([(argument("result", result.shape), result)], given)()
+        return given["result"]

@@ -11,7 +11,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from gpunet.backend.base import Array, Plan
+from gpunet.backend.base import Array
+from gpunet.backend.tensor import Tensor, sqrt
 from gpunet.layers.settings import LARGE, bound
 
 _BELOW_ONE = 0.999999
@@ -26,12 +27,12 @@ class Optimizer(ABC):
         """How many numbers it keeps per parameter. They start at zero."""
 
     def coefficients(self, rates: Array, steps: Array) -> Array:
-        """(steps, k): what `plan` needs at these steps, which count from 0, and these rates."""
+        """(steps, k): what `update` needs at these steps, which count from 0, and these rates."""
         return rates[:, None]
 
     @abstractmethod
-    def plan(self, plan: Plan, w: Array, g: Array, state: Sequence[Array], c: Array) -> None:
-        """Update `w` and `state` in place. `g` is scratch; `c` is the step's coefficients."""
+    def update(self, w: Tensor, g: Tensor, state: Sequence[Tensor], c: Tensor) -> list[Tensor]:
+        """The new `w`, and then the new `state`. `c` holds the step's coefficients."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,12 @@ class Sgd(Optimizer):
     def slots(self) -> int:
         return 1 if self.momentum else 0
 
-    def plan(self, plan: Plan, w: Array, g: Array, state: Sequence[Array], c: Array) -> None:
-        direction = g
-        if self.momentum:
-            (v,) = state
-            direction = plan.add(plan.multiply(v, self.momentum, out=v), g, out=v)
-        plan.subtract(w, plan.multiply(direction, c[0, ...], out=g), out=w)
+    def update(self, w: Tensor, g: Tensor, state: Sequence[Tensor], c: Tensor) -> list[Tensor]:
+        rate = c[0]
+        if not self.momentum:
+            return [w - rate * g]
+        v = self.momentum * state[0] + g
+        return [w - rate * v, v]
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Adam(Optimizer):
     w = (1 - rate * decay) * w - rate * mean(g) / (sqrt(mean(g^2)) + epsilon).
 
     The state holds the decaying sums of g and g^2. The factors that turn them into unbiased
-    means are folded into the coefficients (step, epsilon, keep), which saves passes over memory.
+    means are folded into the coefficients (step, epsilon, keep), which saves operations.
     """
 
     name = "adam"
@@ -84,16 +85,11 @@ class Adam(Optimizer):
         second = np.sqrt((1 - self.beta2) / (1 - self.beta2 ** (steps + 1.0)))
         return np.stack([rates * first / second, self.epsilon / second, 1 - rates * self.decay], 1)
 
-    def plan(self, plan: Plan, w: Array, g: Array, state: Sequence[Array], c: Array) -> None:
-        m, v = state
-        step, epsilon, keep = (c[i, ...] for i in range(3))
-        plan.add(plan.multiply(m, self.beta1, out=m), g, out=m)
-        plan.add(plan.multiply(v, self.beta2, out=v), plan.square(g, out=g), out=v)
-        plan.add(plan.apply("sqrt", v, out=g), epsilon, out=g)
-        plan.multiply(plan.apply("divide", m, g, out=g), step, out=g)
-        if self.decay:
-            plan.multiply(w, keep, out=w)
-        plan.subtract(w, g, out=w)
+    def update(self, w: Tensor, g: Tensor, state: Sequence[Tensor], c: Tensor) -> list[Tensor]:
+        (m, v), (step, epsilon, keep) = state, (c[0], c[1], c[2])
+        m = self.beta1 * m + g
+        v = self.beta2 * v + g * g
+        return [keep * w - step * (m / (sqrt(v) + epsilon)), m, v]
 
 
 @dataclass(frozen=True)
@@ -116,6 +112,6 @@ class LevenbergMarquardt(Optimizer):
     def slots(self) -> int:
         return 1
 
-    def plan(self, plan: Plan, w: Array, g: Array, state: Sequence[Array], c: Array) -> None:
-        plan.multiply(plan.multiply(g, state[0], out=g), c[0, ...], out=g)
-        plan.subtract(w, g, out=w)
+    def update(self, w: Tensor, g: Tensor, state: Sequence[Tensor], c: Tensor) -> list[Tensor]:
+        rate, step_sizes = c[0], state[0]
+        return [w - rate * (step_sizes * g), step_sizes]

@@ -1,7 +1,6 @@
 """The NumPy path against plain loops and finite differences."""
 
 from dataclasses import replace
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -15,13 +14,13 @@ from strategies import Case, cases, networks
 import gpunet
 from gpunet.backend.geometry import volume
 from gpunet.backend.numpy.cpu import CpuBackend
+from gpunet.backend.tensor import argument
 from gpunet.core.scaling import InputTransform
-from gpunet.engines import descent, forward, passes
+from gpunet.engines import passes
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.base import Job, Steps
-from gpunet.engines.head import Head
-from gpunet.layers import Conv, Dense, MaxPool, Rbf
-from gpunet.losses import CrossEntropy, Map, SquaredError
+from gpunet.layers import Conv, Dense, MaxPool
+from gpunet.losses import Map, SquaredError
 from gpunet.optimizers import Adam, LevenbergMarquardt, Sgd
 
 EXACT = 1e-9
@@ -29,22 +28,13 @@ EXACT = 1e-9
 ROUNDED = 2e-5
 """Of float32 against float64."""
 
-tiles = st.sampled_from([1, 2, None])
+micro_batches = st.sampled_from([1, 2, None])
 
 
-@st.composite
-def dense_networks(draw):
-    widths = draw(st.lists(st.integers(5, 19), min_size=1, max_size=2))
-    layers = [Dense(units, activation=draw(strategies.activations)) for units in widths]
-    end = draw(st.sampled_from([[], [Dense(3)], [Rbf(3, "random")]]))
-    return gpunet.Network(draw(st.sampled_from([(7,), (12,), (2, 5)])), layers + end)
-
-
-def engine_for(case, tile=None, threads=2, dtype=np.float64):
-    backend = CpuBackend(threads, dtype)
-    if tile:
-        backend.largest_tile = lambda units, parameters: tile
-    engine = ArrayEngine(case.network, backend)
+def engine_for(case, micro_batch=None, dtype=np.float64):
+    engine = ArrayEngine(case.network, CpuBackend(dtype=dtype))
+    if micro_batch:
+        engine.micro_batch = lambda samples: min(samples, micro_batch)
     engine.load(case.vector)
     return engine
 
@@ -74,10 +64,10 @@ def expected(function, case):
 
 @pytest.mark.parametrize("kind", [*strategies.SPATIAL, None])
 @settings(max_examples=30)
-@given(data=st.data(), tile=tiles)
-def test_outputs_gradients_and_curvature_match_plain_loops(kind, data, tile):
+@given(data=st.data(), micro_batch=micro_batches)
+def test_outputs_gradients_and_curvature_match_plain_loops(kind, data, micro_batch):
     case = data.draw(cases(networks((kind,), axes=(1, 2, 2), depth=2) if kind else networks()))
-    engine, transform, network = engine_for(case, tile), transform_for(case), case.network
+    engine, transform, network = engine_for(case, micro_batch), transform_for(case), case.network
 
     wanted = reference.activations(network, case.parameters, case.inputs)
     got = dict(zip(wanted, engine.activations(transform, case.rows), strict=True))
@@ -150,18 +140,20 @@ def test_max_pooling_hands_a_tied_gradient_to_one_unit():
     "optimizer", [Sgd(), Sgd(0.9), Adam(), Adam(0.5, 0.999, 1e-4, 0.3)], ids=repr
 )
 def test_optimizers_follow_the_textbook_on_given_gradients(optimizer):
-    random, plan = np.random.default_rng(0), CpuBackend().plan()
+    random = np.random.default_rng(0)
     rates = random.uniform(0.01, 0.1, 30)
     table = optimizer.coefficients(rates, np.arange(30))
-    w, g, *state = (plan.zeros(50) for _ in range(2 + optimizer.slots))
-    optimizer.plan(plan, w, g, state, coefficients := plan.zeros(table.shape[1]))
+    arrays = {f"state{n}": np.zeros(50, np.float32) for n in range(1 + optimizer.slots)}
+    w, g, coefficients = arrays["state0"], np.zeros(50, np.float32), np.float32(table[0])
+    arrays |= {"g": g, "coefficients": coefficients}
+    plan = CpuBackend().plan(passes.update(optimizer, argument("g", (50,)), 0), arrays)
     w[:] = random.standard_normal(50)
     wanted, memory = np.float64(w), {}
     for step, rate in enumerate(rates):
         g[:] = random.standard_normal(50) * np.r_[0, np.logspace(-10, 1, 49)]
         wanted = reference.update(optimizer, wanted, np.float64(g), memory, rate, step)
         coefficients[:] = table[step]
-        plan.run()
+        plan()
     assert w == pytest.approx(wanted, abs=ROUNDED)
 
 
@@ -170,51 +162,14 @@ def test_optimizers_follow_the_textbook_on_given_gradients(optimizer):
     cases(networks(depth=2), st.sampled_from([3, 7, 11])),
     strategies.optimizers,
     st.sampled_from([1, 2, 3, 5, 9]),
-    tiles,
-    st.integers(1, 3),
+    micro_batches,
 )
-def test_several_steps_match_plain_loops(case, optimizer, batch, tile, threads):
-    assert_steps_match_plain_loops(case, optimizer, batch, tile, threads)
-
-
-@settings(max_examples=40)
-@given(
-    cases(dense_networks(), st.sampled_from([3, 11])),
-    strategies.optimizers,
-    st.sampled_from([1, 4, 9]),
-    tiles,
-    st.integers(1, 4),
-    st.sampled_from([1, 1000]),
-)
-def test_layers_shared_out_by_units_match_plain_loops(case, optimizer, batch, tile, threads, cache):
-    """With limits so low that these layers count as large."""
-    limits = {"_BLOCK": 16, "_WORKER_PARAMETERS": 1, "_CACHED_INPUTS": cache}
-    with patch.multiple(descent, **limits), patch.object(descent, "Head", wraps=Head) as head:
-        assert_steps_match_plain_loops(case, optimizer, batch, tile, threads)
-    assert head.called == (len(case.network.input_shape) == 1)
-
-
-@pytest.mark.parametrize(("samples", "threads"), [(17, 1), (25, 3), (32, 2)])
-def test_inference_shared_out_by_units_matches_plain_loops(samples, threads, monkeypatch):
-    monkeypatch.setattr(forward, "_HEAD_WEIGHTS", 0)
-    case = Case(gpunet.networks.mlp(20, (11,), 3), CrossEntropy(), samples, False, 0)
-    engine, transform = engine_for(case, 16, threads), transform_for(case)
-    with patch.object(forward, "Head", wraps=Head) as head:
-        for now in (case, replace(case, seed=1)):
-            engine.load(now.vector)
-            wanted = reference.activations(now.network, now.parameters, now.inputs)
-            got = dict(zip(wanted, engine.activations(transform, now.rows), strict=True))
-            assert distance(got, wanted) < EXACT
-            assert (engine.outputs(transform, now.rows) == got["OUTPUT"]).all()
-    assert head.called
-
-
-def assert_steps_match_plain_loops(case, optimizer, batch, tile, threads):
+def test_several_steps_match_plain_loops(case, optimizer, batch, micro_batch):
     order = np.random.default_rng(case.seed).permutation(case.samples).astype(np.int32)
     batches = [order[i : i + batch] for i in range(0, case.samples, batch)]
     rates = np.linspace(0.01, 0.002, len(batches))
     job = Job(transform_for(case), case.loss, optimizer, batch)
-    state, total = trained(engine_for(case, tile, threads), case, job, order, rates, calls=2)
+    state, total = trained(engine_for(case, micro_batch), case, job, order, rates, calls=2)
 
     batches = [(case.inputs[rows], case.targets[rows]) for rows in batches]
     wanted, wanted_total = reference.train(
@@ -224,59 +179,9 @@ def assert_steps_match_plain_loops(case, optimizer, batch, tile, threads):
     assert distance(case.network.views(state[0]), wanted) < EXACT
 
 
-@pytest.mark.parametrize(("batch", "count"), [(64, 150), (200, 333), (7, 20)])
-@pytest.mark.parametrize("name", ["lenet5", "mlp-300"])
-def test_results_do_not_depend_on_the_threads_or_the_calls(name, batch, count):
-    network = gpunet.networks.named(name)
-    case = Case(network, Map(0.1) if name == "lenet5" else CrossEntropy(), count, False, 0)
-    job = Job(transform_for(case), case.loss, Adam(), batch)
-    order, rates = np.arange(count, dtype=np.int32), np.full(-(-count // batch), 0.003)
-    results = []
-    for threads in (1, 2, 3, 8):
-        engine = engine_for(case, None, threads, np.float32)
-        with engine.backend.active():
-            state, _ = trained(engine, case, job, order, rates, calls=threads)
-            results.append((state.tobytes(), engine.outputs(job.transform, case.rows).tobytes()))
-    assert len(set(results)) == 1
-
-
-@pytest.mark.parametrize("name", ["lenet5", "mlp-300"])
-def test_warped_results_do_not_depend_on_the_threads_or_the_calls(name):
-    """The calls cut the groups that are warped together in different places."""
-    case = Case(gpunet.networks.named(name), CrossEntropy(), 90, False, 0)
-    random = np.random.default_rng(0)
-    rows = random.integers(0, 256, (90, 784), np.uint8)
-    warps = random.normal(0, 0.1, (90, 2, 19)).astype(np.float32)
-    job = Job(InputTransform((1, 28, 28), 0.005, -0.1), case.loss, Adam(), 7, 19)
-    steps = np.arange(90, dtype=np.int32), np.full(13, 0.003), warps
-    results = set()
-    for threads in (1, 2, 3):
-        engine = engine_for(case, None, threads, np.float32)
-        with engine.backend.active():
-            results.add(trained(engine, case, job, *steps, threads, rows)[0].tobytes())
-    assert len(results) == 1
-
-
-@pytest.mark.parametrize(
-    ("shape", "layers"),
-    [
-        pytest.param((2, 701), [Conv(2, 2), MaxPool(100), Dense(2)], id="a row cut into pieces"),
-        pytest.param((1, 76, 76), [MaxPool(19), Dense(2)], id="few large samples"),
-        pytest.param((3,), [Dense(passes._NARROW + 1), Dense(2)], id="a transposed flat input"),
-    ],
-)
-def test_sizes_that_take_another_way_match_plain_loops(shape, layers):
-    case = Case(gpunet.Network(shape, layers), CrossEntropy(), 4, False, 0)
-    _, gradient = engine_for(case).gradients(
-        transform_for(case), case.loss, case.rows, case.targets
-    )
-    assert distance(case.network.views(gradient), expected(reference.gradients, case)[1]) < EXACT
-
-
-@given(cases(), st.integers(1, 2))
-def test_outputs_follow_each_change_of_the_parameters(case, threads):
-    """Inference keeps rearranged copies of them."""
-    engine = engine_for(case, 1, threads)
+@given(cases())
+def test_outputs_follow_each_change_of_the_parameters(case):
+    engine = engine_for(case, 1)
     for now in (case, replace(case, seed=case.seed + 1), case):
         engine.load(now.vector)
         wanted = reference.outputs(now.network, now.parameters, now.inputs)
@@ -298,10 +203,12 @@ def test_a_large_batchs_step_is_the_mean_of_its_samples_gradients():
     st.sampled_from([3, 7, 12]),
     st.sampled_from([None, 0, 3, 4]),
     st.sampled_from([np.uint8, np.float32]),
-    tiles,
+    micro_batches,
     strategies.seeds,
 )
-def test_samples_are_warped_then_padded_then_scaled(shape, terms, margin, stored, tile, seed):
+def test_samples_are_warped_then_padded_then_scaled(
+    shape, terms, margin, stored, micro_batch, seed
+):
     """A margin of None stands for a network with a flat input."""
     padded = (shape[0], shape[1] + (margin or 0), shape[2] + (margin or 0))
     network = gpunet.Network(np.prod(shape) if margin is None else padded, [Dense(2)])
@@ -310,7 +217,9 @@ def test_samples_are_warped_then_padded_then_scaled(shape, terms, margin, stored
     warps = random.normal(0, [0.1, 0.3, 0, 1, 5], (terms, 2, 5)).T.astype(np.float32, order="C")
     job = Job(InputTransform(shape, 0.005, -0.1), case.loss, Sgd(), 5, terms)
     order, rows = np.array([3, 0, 4, 1, 2], np.int32), pictures.reshape(5, -1)
-    state, _ = trained(engine_for(case, tile), case, job, order, np.ones(1), warps, rows=rows)
+    state, _ = trained(
+        engine_for(case, micro_batch), case, job, order, np.ones(1), warps, rows=rows
+    )
 
     sides = [(0, 0), *[((margin or 0) // 2, -((margin or 0) // -2))] * 2]
     warped = map(reference.warp, pictures[order], warps)

@@ -30,7 +30,7 @@ def as_json(*arguments):
 
 def test_train_with_no_data_named_learns_digits_and_eval_agrees():
     trained = as_json("train", "--epochs", 1)
-    assert (trained["device"], trained["engine"]) == ("cpu", "array")
+    assert (trained["device"], trained["engine"]) == ("cpu", "fused")
     assert trained["model_file"] == "lenet5.safetensors"
     assert trained["samples_per_second"] * trained["train_seconds"] == pytest.approx(10_000)
     assert trained["test_error"] < 0.2

@@ -190,7 +190,10 @@ def test_the_gradient_check_is_not_fooled_by_a_kink():
 @pytest.mark.parametrize(
     ("layer", "cause"),
     [
-        (variant(Leaky, forward=lambda self, x: x.T)(), r"forward must return .* \(6, 5\)"),
+        (
+            variant(Leaky, forward=lambda self, x: x.T)(),
+            r"return .* \((\d+), 5\), not .* \(5, \1\)",
+        ),
         (variant(Leaky, backward=lambda self, x, dy: None)(), "backward must .* not NoneType"),
         (variant(Gain, backward=lambda self, x, dy, gain: dy)(), "for gain"),
         (variant(Gain, backward=lambda self, x, dy, gain: (dy, dy))(), "name: gradient"),

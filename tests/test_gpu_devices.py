@@ -98,7 +98,7 @@ def test_the_drivers_version_is_read_from_its_library(monkeypatch):
     assert devices.driver_version() == 0
 
 
-@pytest.mark.parametrize("wish", [{"device": "gpu"}, {"device": "gpu:1"}, {"engine": "fused"}])
+@pytest.mark.parametrize("wish", [{"device": "gpu"}, {"device": "gpu:1"}])
 def test_without_a_driver_the_gpu_is_an_error(wish):
     with pytest.raises(DeviceError, match=r"no NVIDIA driver\. Install"):
         Engines(SMALL, **wish)
@@ -111,7 +111,6 @@ def test_without_a_driver_the_gpu_is_an_error(wish):
         ("gpu:-1", "auto", "Unknown device"),
         (0, "auto", "Unknown device 0"),
         ("cpu", "fast", "Unknown engine 'fast'"),
-        ("cpu", "fused", "GPU only"),
     ],
 )
 def test_wishes_that_make_no_sense(device, engine, message):

@@ -1,21 +1,23 @@
 """Each array kernel computes what NumPy computes."""
 
-import math
-
 import numpy as np
 import pytest
 import strategies
 from emulator import build, nvrtc
+from graphs import evaluate, every_operation
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpunet import networks, ops
+from gpunet.backend import tensor
 from gpunet.backend.base import to_host
 from gpunet.backend.cupy import elementwise
-from gpunet.backend.cupy.gpu import REDUCTIONS, GpuBackend, windows_source
+from gpunet.backend.cupy.gpu import GpuBackend
 from gpunet.backend.cupy.kernels import paste_includes
-from gpunet.backend.geometry import volume
+from gpunet.backend.cupy.launches import REDUCTIONS, Launches, windows_source
 from gpunet.backend.numpy.cpu import CpuBackend
+from gpunet.backend.tensor import Tensor
+from gpunet.engines import passes
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.self_check import Trial
 from gpunet.errors import LimitError
@@ -39,19 +41,11 @@ def noise(seed, *shapes):
     return [random.standard_normal(shape, np.float32) for shape in shapes]
 
 
-def maps(shape, samples):
-    count, height, width = volume(shape)
-    return height, count, width, samples
-
-
 def assert_agree(record, arrays, device=None):
-    """record(plan, *arrays) returns buffers that the GPU fills as NumPy does in float64."""
+    """record(*tensors) gives tensors that the GPU computes as NumPy does in float64."""
     results = []
     for backend in (device or GpuBackend(), CpuBackend(1, np.float64)):
-        plan = backend.plan()
-        buffers = record(plan, *(backend.put(array.astype(backend.dtype)) for array in arrays))
-        plan.run()
-        results.append([to_host(buffer) for buffer in buffers])
+        results.append(list(map(to_host, evaluate(backend, record, *arrays))))
     for actual, expected in zip(*results, strict=True):
         scale = 1 + np.abs(np.nan_to_num(expected.astype(float), posinf=0, neginf=0)).max()
         np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5 * scale)
@@ -60,51 +54,62 @@ def assert_agree(record, arrays, device=None):
 @settings(max_examples=50)
 @given(geometries(), sample_counts, strategies.seeds)
 def test_im2col_and_col2im(geometry, samples, seed):
-    windows = geometry.input[0] * math.prod(geometry.size), math.prod(geometry.output[1:]), samples
+    padded = geometry.input[0], *geometry.padded, samples
+    windows = geometry.input[0], *geometry.size, *geometry.output[1:], samples
     assert_agree(
-        lambda plan, x, columns: (plan.im2col(x, geometry), plan.col2im(columns, geometry)),
-        noise(seed, maps(geometry.input, samples), windows),
+        lambda x, columns: (
+            Tensor("im2col", (x,), windows, detail=geometry),
+            Tensor("col2im", (columns,), padded, detail=geometry),
+        ),
+        noise(seed, padded, windows),
     )
 
 
 @settings(max_examples=80)
-@given(geometries(), sample_counts, st.booleans(), strategies.seeds)
-def test_a_convolution_and_both_its_gradients(geometry, samples, room_for_windows, seed):
-    def record(plan, x, weight, dy):
-        y, saved = plan.convolve(x, weight, geometry)
-        plan.kernel_gradient(saved, dy, geometry, by_weight := plan.zeros(*weight.shape))
-        return y, by_weight, plan.input_gradient(weight, dy, geometry)
+@given(geometries(), sample_counts, st.booleans(), st.booleans(), strategies.seeds)
+def test_a_convolution_and_both_its_gradients(geometry, samples, room_for_windows, local, seed):
+    def record(x, weight, dy):
+        x = x.pad(*geometry.margins)
+        return (
+            tensor.convolve(x, weight, geometry),
+            tensor.kernel_gradient(x, dy, geometry, weight.shape),
+            tensor.input_gradient(weight, dy, geometry),
+        )
 
-    device, kernels = GpuBackend(), (geometry.kernels, *geometry.size)
-    device.tile_units *= room_for_windows
-    shapes = maps(geometry.input, samples), kernels, maps(geometry.output, samples)
+    device, kernels = GpuBackend(), (*geometry.output[1:] * local, geometry.kernels, *geometry.size)
+    device.micro_batch_units *= room_for_windows
+    shapes = (*geometry.input, samples), kernels, (*geometry.output, samples)
     assert_agree(record, noise(seed, *shapes), device)
 
 
 @given(st.lists(st.sampled_from([1, 2, 5, 33, 300]), min_size=2, max_size=2), st.data())
-def test_sums_and_maxima_along_any_axis(sides, data):
-    (a,) = noise(0, (*sides, 3)[: data.draw(st.integers(2, 3))])
-    axis = data.draw(st.integers(0, a.ndim - 1))
+def test_sums_and_maxima_along_any_axes(sides, data):
+    (a,) = noise(0, (*sides, 3, 2)[: data.draw(st.integers(2, 4))])
+    axes = data.draw(st.sets(st.integers(0, a.ndim - 1), min_size=1))
     assert_agree(
-        lambda plan, a: [plan.reduce(how, b, axis) for how in ("sum", "max") for b in (a, a.T)],
-        [a],
+        lambda a: [how(b, *axes) for how in (Tensor.sum, Tensor.max) for b in (a, a.T)], [a]
     )
 
 
 def test_a_maximum_hands_on_nan_and_handles_negative_numbers():
     a = np.array([[-3.0, -2, -4], [np.nan, 1, 2], [1, 2, np.nan]])
-    assert_agree(lambda plan, a: (plan.reduce("max", a, 1), plan.apply("maximum", a, a.T)), [a])
+    assert_agree(lambda a: (a.max(1), tensor.maximum(a, a.T)), [a])
 
 
 def test_every_element_wise_operation_with_broadcasts_and_strides():
-    def record(plan, a, b):
-        operands = a[::-1, :, 1::2].transpose(2, 0, 1, 3), b[:, None]
-        names = sorted(elementwise.OPERATIONS - {"copy"} | {"sign"})  # which is left to CuPy
-        return [plan.apply(name, *operands[: getattr(np, name).nin]) for name in names]
-
     a, b = noise(0, (3, 5, 8, 7), (5,))
     a[0, 0] = b[0] = 2
-    assert_agree(record, [abs(a), b])
+    assert_agree(
+        lambda a, b: every_operation(a[::2, :, 1::2].transpose(2, 0, 1, 3), b[:, None]), [abs(a), b]
+    )
+
+
+def test_a_value_is_overwritten_only_after_its_last_reader():
+    def record(a):
+        twice = a + a
+        return tensor.exp(twice) * twice.T, twice * 3, (twice - 1).T.reshape(-1) * 2
+
+    assert_agree(record, noise(0, (4, 4)))
 
 
 views = st.sampled_from(
@@ -115,12 +120,14 @@ views = st.sampled_from(
 @settings(max_examples=12)
 @given(st.lists(st.tuples(views, views, views, st.integers(0, 1)), min_size=2, max_size=4))
 def test_joined_operations_see_each_others_results_however_they_overlap(steps):
-    def record(plan, *arrays):
-        for first, second, out, side in steps:
-            plan.subtract(arrays[side][first], arrays[side][second].T, out=arrays[1 - side][out])
-        return arrays
-
-    assert_agree(record, noise(0, (8, 8), (8, 8)))
+    launches, arrays = Launches(GpuBackend()), noise(0, (8, 8), (8, 8))
+    on_device = list(map(launches.backend.put, arrays))
+    for first, second, out, side in steps:
+        a, b = on_device[side], on_device[1 - side]
+        launches.apply("subtract", a[first], a[second].T, out=b[out])
+        arrays[1 - side][out] = arrays[side][first] - arrays[side][second].T
+    launches.run()
+    np.testing.assert_array_equal(list(map(to_host, on_device)), arrays)
 
 
 @settings(max_examples=300)
@@ -133,11 +140,11 @@ def test_views_that_share_an_element_clash(axes, apart):
         assert one.clashes(other) and other.clashes(one)
 
 
-def test_the_parts_of_pooling_windows_are_written_in_one_launch(emulated):
-    plan = GpuBackend().plan()
-    x, dx = plan.constant(np.arange(12).reshape(2, 2, 3)), plan.zeros(4, 5, 3)
+def test_parts_that_interleave_are_written_in_one_launch(emulated):
+    plan = Launches(GpuBackend())
+    x, dx = plan.constant(np.arange(12).reshape(2, 2, 3), "float"), plan.zeros((4, 5, 3))
     for row, column in np.ndindex(2, 2):
-        plan.add(x, 2 * row + column, out=dx[row::2, column:4:2])
+        plan.apply("add", x, 2.0 * row + column, out=dx[row::2, column:4:2])
     emulated.reset()
     plan.run()
     assert emulated.launches == 1
@@ -150,18 +157,19 @@ def test_the_parts_of_pooling_windows_are_written_in_one_launch(emulated):
 
 
 def test_adams_update_is_one_launch(emulated):
-    plan = GpuBackend().plan()
-    w, g, m, v = (plan.zeros(1000) for _ in range(4))
-    Adam(decay=0.1).plan(plan, w, g, (m, v), plan.constant([1, 1, 1]))
-    plan.run()
+    backend = GpuBackend()
+    arrays = {name: backend.zeros((1000,)) for name in ("state0", "state1", "state2", "g")}
+    step = passes.update(Adam(decay=0.1), tensor.argument("g", (1000,)), 0)
+    plan = backend.plan(step, arrays | {"coefficients": backend.put(np.ones(3, np.float32))})
+    plan()
     emulated.reset()
-    plan.run()
+    plan()
     assert (emulated.launches, emulated.transfers) == (1, 0)
 
 
 def test_a_buffer_that_32_bits_cannot_count_is_refused():
     with pytest.raises(LimitError, match=r"4,294,967,296 values .* Lower the batch size"):
-        GpuBackend().plan().zeros(1 << 16, 1 << 16)
+        Launches(GpuBackend()).zeros((1 << 16, 1 << 16))
 
 
 @pytest.mark.parametrize("architecture", nvrtc.ARCHITECTURES)
@@ -170,11 +178,7 @@ def test_nvrtc_compiles_the_array_kernels_with_no_local_memory(architecture, emu
     monkeypatch.setattr(build, "load", lambda source: sources.add(source) or load(source))
     network = networks.lenet5_modern((1, 20, 20))
     Trial(network).difference(ArrayEngine(network, GpuBackend()))
-    plan = GpuBackend().plan()
-    x = plan.zeros(4)
-    for name in sorted(elementwise.OPERATIONS - {"copy"}):
-        plan.apply(name, *[x] * getattr(np, name).nin, out=x)
-    plan.run()
+    evaluate(GpuBackend(), every_operation, np.ones(4), np.ones(4))
     assert len(sources) > 10
     for source in sources:
         compiled = nvrtc.compile_for(source, architecture)

@@ -2,7 +2,6 @@
 
 import gc
 import tracemalloc
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -14,7 +13,6 @@ from hypothesis import strategies as st
 from reference import distance
 
 from gpunet import Model, Network, networks, ops
-from gpunet.backend.numpy import cpu
 from gpunet.errors import DataError, LimitError, NetworkError
 from gpunet.layers import Conv, Dense, MaxPool
 
@@ -50,15 +48,13 @@ def test_im2col_puts_each_window_in_a_column():
     assert columns[0].T.tolist() == [[0, 1, 3, 4], [1, 2, 4, 5], [3, 4, 6, 7], [4, 5, 7, 8]]
 
 
-@pytest.mark.parametrize("room_for_sheets", [0, 10**6])
 @given(st.data(), strategies.shapes(axes=(2,)), strategies.seeds)
-def test_col2im_is_the_transpose_of_im2col(room_for_sheets, data, shape, seed):
+def test_col2im_is_the_transpose_of_im2col(data, shape, seed):
     layer, random = data.draw(strategies.layers(shape, (Conv,))), np.random.default_rng(seed)
     window, x = (layer.size, layer.stride, layer.padding), random.normal(size=(2, *shape))
     columns = ops.im2col(x, *window)
     other = random.normal(size=columns.shape)
-    with patch.object(cpu, "_SHEETS", room_for_sheets):
-        sums = ops.col2im(other, x.shape, *window)
+    sums = ops.col2im(other, x.shape, *window)
     assert (sums * x).sum() == pytest.approx((columns * other).sum())
 
 

@@ -1,18 +1,18 @@
 // (outer, length, inner) -> (outer, inner), in an order that the sizes alone decide.
 #include "array/threads.cuh"
 
-// One team for each of the `count` results.
+// One group for each of the `count` results.
 template <float COMBINE(float, float)>
 __device__ void reduce(const float* a, float* out, int count, int length, int inner, int lanes,
                        float value) {
-    const Team team(lanes);
-    if (team.number < count) {
-        const float* line = a + team.number / inner * length * inner + team.number % inner;
+    const LaneGroup group(lanes);
+    if (group.number < count) {
+        const float* line = a + group.number / inner * length * inner + group.number % inner;
 #pragma unroll 8
-        for (int i = team.lane; i < length; i += lanes) value = COMBINE(value, line[i * inner]);
+        for (int i = group.lane; i < length; i += lanes) value = COMBINE(value, line[i * inner]);
     }
-    value = team.fold<COMBINE>(value);
-    if (team.number < count && team.lane == 0) out[team.number] = value;
+    value = group.fold<COMBINE>(value);
+    if (group.number < count && group.lane == 0) out[group.number] = value;
 }
 
 extern "C" __global__ void reduce_sum(const float* a, float* out, int count, int length, int inner,

@@ -1,4 +1,4 @@
-// Sliding windows over activations laid out as (height, maps, width, samples).
+// Sliding windows over activations laid out as (maps, height, width, samples), and padded.
 //
 // Sizes arrive at run time, so one compilation serves every network. Each thread owns what it
 // writes and gathers what it needs: scattering would take atomics, whose order would change the
@@ -16,21 +16,15 @@ struct alignas(4 * LANES) Pack {
 
 struct Range { int first, stop; };
 
-// Tap t of the window at `position` reads unit position * stride - before + t.
+// Tap t of the window at `position` reads unit position * stride + t.
 struct Axis {
-    int length, positions, taps, stride, before;
+    int length, positions, taps, stride;
 
-    __device__ int unit(int position, int tap) const { return position * stride - before + tap; }
+    __device__ int unit(int position, int tap) const { return position * stride + tap; }
     __device__ int tap(int position, int u) const { return u - unit(position, 0); }
-    __device__ bool has(int u) const { return 0 <= u && u < length; }
-    // The taps of a window that miss the padding.
-    __device__ Range inside(int position) const {
-        return {max(0, tap(position, 0)), min(taps, tap(position, length))};
-    }
     // The positions whose window covers a unit.
     __device__ Range covering(int u) const {
-        const int padded = u + before;
-        return {max(0, padded - taps + stride) / stride, min(positions, padded / stride + 1)};
+        return {max(0, u - taps + stride) / stride, min(positions, u / stride + 1)};
     }
 };
 
@@ -42,10 +36,10 @@ struct Window {
 
     __device__ int area() const { return down.taps * across.taps; }
     __device__ int input(int row, int map, int column, int pack) const {
-        return ((row * inputs + map) * across.length + column) * packs + pack;
+        return ((map * down.length + row) * across.length + column) * packs + pack;
     }
     __device__ int output(int row, int map, int column, int pack) const {
-        return ((row * outputs + map) * across.positions + column) * packs + pack;
+        return ((map * down.positions + row) * across.positions + column) * packs + pack;
     }
     // Tap (i, j) of input map or kernel `k`.
     __device__ int tap(int k, int i, int j) const { return (k * down.taps + i) * across.taps + j; }
@@ -53,30 +47,29 @@ struct Window {
     __device__ int lowered(int tap, int row, int column, int pack) const {
         return ((tap * down.positions + row) * across.positions + column) * packs + pack;
     }
-    // This thread's place among (rows, maps, width, packs); its row may be past the last.
-    __device__ Place place(int maps, int width) const {
+    // This thread's place among (maps, height, width, packs); its map may be past the last.
+    __device__ Place place(int height, int width) const {
         const int i = thread_number(), unit = i / packs, line = unit / width;
-        return {line / maps, line % maps, unit % width, i % packs};
+        return {line % height, line / height, unit % width, i % packs};
     }
 };
 
 extern "C" __global__ void im2col(const int* sizes, const float* x, float* columns) {
     const Window w = *(const Window*)sizes;
-    const auto [row, map, column, pack] = w.place(w.inputs, w.across.positions);
-    if (row >= w.down.positions) return;
+    const auto [row, map, column, pack] = w.place(w.down.positions, w.across.positions);
+    if (map >= w.inputs) return;
     for (int i = 0; i < w.down.taps; i++)
         for (int j = 0; j < w.across.taps; j++) {
             const int r = w.down.unit(row, i), c = w.across.unit(column, j);
-            Pack value = {};
-            if (w.down.has(r) && w.across.has(c)) value = ((const Pack*)x)[w.input(r, map, c, pack)];
+            const Pack value = ((const Pack*)x)[w.input(r, map, c, pack)];
             ((Pack*)columns)[w.lowered(w.tap(map, i, j), row, column, pack)] = value;
         }
 }
 
 extern "C" __global__ void col2im(const int* sizes, const float* columns, float* x) {
     const Window w = *(const Window*)sizes;
-    const auto [r, map, c, pack] = w.place(w.inputs, w.across.length);
-    if (r >= w.down.length) return;
+    const auto [r, map, c, pack] = w.place(w.down.length, w.across.length);
+    if (map >= w.inputs) return;
     const Range rows = w.down.covering(r), across = w.across.covering(c);
     Pack sum = {};
     for (int row = rows.first; row < rows.stop; row++)
@@ -92,13 +85,12 @@ extern "C" __global__ void col2im(const int* sizes, const float* columns, float*
 extern "C" __global__ void table_forward(const int* sizes, const int* first, const int* sources,
                                          const float* x, const float* weight, float* y) {
     const Window w = *(const Window*)sizes;
-    const auto [row, map, column, pack] = w.place(w.outputs, w.across.positions);
-    if (row >= w.down.positions) return;
-    const Range down = w.down.inside(row), across = w.across.inside(column);
+    const auto [row, map, column, pack] = w.place(w.down.positions, w.across.positions);
+    if (map >= w.outputs) return;
     Pack sum = {};
     for (int k = first[map]; k < first[map + 1]; k++)
-        for (int i = down.first; i < down.stop; i++)
-            for (int j = across.first; j < across.stop; j++) {
+        for (int i = 0; i < w.down.taps; i++)
+            for (int j = 0; j < w.across.taps; j++) {
                 const int r = w.down.unit(row, i), c = w.across.unit(column, j);
                 sum.add(((const Pack*)x)[w.input(r, sources[k], c, pack)], weight[w.tap(k, i, j)]);
             }
@@ -110,8 +102,8 @@ extern "C" __global__ void table_input_gradient(const int* sizes, const int* fir
                                                 const int* readers, const int* targets,
                                                 const float* dy, const float* weight, float* dx) {
     const Window w = *(const Window*)sizes;
-    const auto [r, map, c, pack] = w.place(w.inputs, w.across.length);
-    if (r >= w.down.length) return;
+    const auto [r, map, c, pack] = w.place(w.down.length, w.across.length);
+    if (map >= w.inputs) return;
     const Range rows = w.down.covering(r), across = w.across.covering(c);
     Pack sum = {};
     for (int n = first[map]; n < first[map + 1]; n++) {
@@ -125,25 +117,24 @@ extern "C" __global__ void table_input_gradient(const int* sizes, const int* fir
     ((Pack*)dx)[thread_number()] = sum;
 }
 
-// A team of lanes sums one weight's gradient over one output row, into (rows, weights). Teams
+// A group of lanes sums one weight's gradient over one output row, into (rows, weights). Groups
 // side by side take the taps of one kernel, so they find each other's operands in L1.
 extern "C" __global__ void table_kernel_gradient(const int* sizes, const int* sources,
                                                  const int* targets, const float* x,
                                                  const float* dy, float* sums, int weights,
                                                  int lanes) {
     const Window w = *(const Window*)sizes;
-    const Team team(lanes);
-    const int row = team.number / weights, tap = team.number % weights, k = tap / w.area();
+    const LaneGroup group(lanes);
+    const int row = group.number / weights, tap = group.number % weights, k = tap / w.area();
     const int r = w.down.unit(row, tap % w.area() / w.across.taps), j = tap % w.across.taps;
     float sum = 0.0f;
-    if (row < w.down.positions && w.down.has(r))
-        for (int n = team.lane; n < w.across.positions * w.packs; n += lanes) {
+    if (row < w.down.positions)
+        for (int n = group.lane; n < w.across.positions * w.packs; n += lanes) {
             const int column = n / w.packs, pack = n % w.packs, c = w.across.unit(column, j);
-            if (!w.across.has(c)) continue;
             const Pack a = ((const Pack*)x)[w.input(r, sources[k], c, pack)];
             const Pack b = ((const Pack*)dy)[w.output(row, targets[k], column, pack)];
             for (int s = 0; s < LANES; s++) sum += a.at[s] * b.at[s];
         }
-    sum = team.fold<op::add<float, float>>(sum);
-    if (row < w.down.positions && team.lane == 0) sums[team.number] = sum;
+    sum = group.fold<op::add<float, float>>(sum);
+    if (row < w.down.positions && group.lane == 0) sums[group.number] = sum;
 }

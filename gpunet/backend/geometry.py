@@ -41,6 +41,17 @@ class Geometry:
         return self.before[0] + height + self.after[0], self.before[1] + width + self.after[1]
 
     @property
+    def margins(self) -> tuple[Shape, Shape]:
+        """The padding before and after each axis of the activations."""
+        return (0, *self.before, 0), (0, *self.after, 0)
+
+    @property
+    def inside(self) -> tuple[slice, ...]:
+        """Where the input lies among padded activations."""
+        (top, left), (_, height, width) = self.before, self.input
+        return slice(None), slice(top, top + height), slice(left, left + width)
+
+    @property
     def output(self) -> Volume:
         rows, columns = ((self.padded[i] - self.size[i]) // self.stride[i] + 1 for i in (0, 1))
         return self.maps, rows, columns

@@ -14,7 +14,7 @@ import numpy as np
 from gpunet.backend.base import Array, to_host
 from gpunet.backend.geometry import Shape
 from gpunet.errors import LimitError, NetworkError
-from gpunet.layers import BUILT_IN, Layer, Local, Rbf
+from gpunet.layers import Layer, Local, Rbf
 from gpunet.layers.convolution import Windowed
 
 MAX_PARAMETERS = 100_000_000
@@ -53,15 +53,6 @@ class Stage:
     @property
     def connections(self) -> int:
         return self.layer.connections(self.input)
-
-    @property
-    def multiplications(self) -> float:
-        """At most, for one sample's forward pass. A table's gaps count: they become zeros."""
-        if type(self.layer) not in BUILT_IN:
-            return math.inf
-        if not isinstance(self.layer, Windowed):
-            return self.connections
-        return self.layer.geometry(self.input).window * math.prod(self.output)
 
     @property
     def workspace(self) -> int:
@@ -134,10 +125,6 @@ class Network:
     @cached_property
     def connections(self) -> int:
         return sum(stage.connections for stage in self.stages)
-
-    @cached_property
-    def largest_product(self) -> float:
-        return max(stage.multiplications for stage in self.stages)
 
     @cached_property
     def units(self) -> int:

@@ -1,55 +1,41 @@
-"""The array engine: any network, on either backend, through the layers' array code."""
+"""The array engine: any network, on NumPy or CuPy, one array operation at a time."""
 
-import os
-from collections.abc import Callable, Sequence
-from functools import cache, lru_cache, partial
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from gpunet.backend.base import Array, Backend, to_host
-from gpunet.backend.numpy import loops
+from gpunet.backend.tensor import Assignment, Tensor, argument, in_order
 from gpunet.core.network import Network
 from gpunet.core.scaling import InputTransform
-from gpunet.engines.base import Engine, Job, Steps, Trainer
-from gpunet.engines.descent import Descent
-from gpunet.engines.forward import Inference, InferenceTeam, head_pays
-from gpunet.engines.passes import Backward, Forward
-from gpunet.engines.team import Team
-from gpunet.engines.tiles import MAX_SHARDS, tile_size
+from gpunet.engines.base import Job, RecordedEngine, Steps, Trainer
+from gpunet.engines.passes import Backward, Forward, update
+from gpunet.layers.base import flatten
 from gpunet.losses import Loss
-from gpunet.optimizers import Adam, Optimizer
 
-_KEPT_TEAMS = 6
-
-JOINED_UPDATES = 3e9
-"""So many updates of a parameter save about twice the time that Numba takes to start."""
-
-_JOINED_WORK = 150
-"""A batch's connections per parameter up to which Adam is a fifth of a step or more."""
+_KEPT_PLANS = 6
+"""On a GPU, recording a plan takes longer than running it."""
 
 
-class ArrayEngine(Engine):
+class ArrayEngine(RecordedEngine):
     name = "array"
 
     def __init__(self, network: Network, backend: Backend) -> None:
         super().__init__(network, backend)
-        self._vector: Array = None
-        # The last training team is kept, since a short `fit` would spend long recording its plans.
-        self._hire = lru_cache(1)(lambda task, workers, pid: Team(task, backend, workers))
-        self._tile_size = cache(partial(tile_size, network, backend))
-        self._teams = lru_cache(_KEPT_TEAMS)(
-            lambda transform, stored, first, tile, head, workers, pid: InferenceTeam(
-                Inference(network, backend.dtype, stored, tile, transform, first, head),
-                backend,
-                workers,
-            )
-        )
-        self._kept: tuple[Any, Array, Backward] | None = None
+        self._loaded: Array = None
+        self._parameters: Array = None
+        self._kept = lru_cache(_KEPT_PLANS)(lambda kind, *settings: kind(self, *settings))
 
     def load(self, parameters: Array) -> None:
-        if parameters is not self._vector:
-            self._vector = parameters.copy() if parameters.flags.writeable else parameters
+        if parameters is not self._loaded:
+            if self._parameters is None:
+                self._parameters = self.backend.zeros((self.network.size,))
+            self._loaded = None
+            self._parameters[...] = self.backend.put(parameters)
+            self._loaded = None if parameters.flags.writeable else parameters
 
     def outputs(self, transform: InputTransform, inputs: Array) -> Array:
         return self._infer(transform, inputs, len(self.network.stages) - 1)[0]
@@ -59,106 +45,155 @@ class ArrayEngine(Engine):
         layers = zip(self.network.stages, self._infer(transform, inputs, 0), strict=True)
         return [y.reshape(-1, *stage.output) for stage, y in layers]
 
-    def gradients(
+    def backpropagate(
         self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array
-    ) -> tuple[float, Array]:
-        return self._mean(transform, loss, inputs, targets, curvature=False)
+    ) -> tuple[float, Array, list[tuple[Array, ...]]]:
+        """What `gradients` gives, and each layer's pre-activations, outputs and deltas."""
+        forward = Forward(self.network, transform, inputs.dtype, self.micro_batch(len(inputs)))
+        backward = Backward(forward, loss, classes=targets.ndim == 1)
+        layers = zip(forward.pre_activations, forward.activations, backward.deltas, strict=True)
+        passes = _Passes(self, forward, backward, [x for layer in layers for x in layer])
+        mean, gradient, rows = self._over_all(passes, inputs, targets)
+        return (
+            mean,
+            gradient,
+            [
+                tuple(to_host(x).reshape(-1, *stage.output) for x in rows[3 * n : 3 * n + 3])
+                for n, stage in enumerate(self.network.stages)
+            ],
+        )
 
-    def curvature(
-        self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array
-    ) -> Array:
-        """The mean Gauss-Newton diagonal, as a flat host vector."""
-        return self._mean(transform, loss, inputs, targets, curvature=True)[1]
+    def trainer(self, job: Job, models: int = 1) -> Trainer:
+        return ArrayTrainer(self, job, models)
 
-    def trainer(self, job: Job, models: int = 1, steps: int = 0) -> Trainer:
-        joined = joining_pays(self.network, job.optimizer, job.batch_size, models * steps)
-        joined &= self.backend.name == "cpu"
-        return ArrayTrainer(self.network, self.backend, job, models, joined, self._hire)
+    def micro_batch(self, samples: int) -> int:
+        """How many of `samples` go through the layers at once: equal parts that fit the device."""
+        network = self.network
+        # Where the weights outweigh a sample, reading them again would cost more than the memory.
+        most = max(self.backend.micro_batch_units, network.parameters) // network.units
+        return math.ceil(samples / math.ceil(samples / (1 << max(1, most).bit_length() - 1)))
 
     def _infer(self, transform: InputTransform, inputs: Array, first: int) -> list[Array]:
         """The outputs of the layers from `first` on, a row per sample."""
-        count = 1 << (len(inputs) - 1).bit_length()  # a few teams serve every count
-        tile = self._tile_size(count)
-        workers = min(self.backend.threads, MAX_SHARDS, count // tile)
-        head = count if self.backend.name == "cpu" and head_pays(self.network, count, tile) else 0
-        # A forked child shares a team's memory with its parent, so it must make its own.
-        team = self._teams(transform, inputs.dtype, first, tile, head, workers, os.getpid())
-        return team.infer(self._vector, self.backend.put(inputs))
+        size = self.micro_batch(1 << (len(inputs) - 1).bit_length())  # a few plans serve any count
+        passes: _Passes = self._kept(_inference, transform, inputs.dtype, size, first)
+        return passes.run({"inputs": self.backend.put(inputs)})
 
     def _mean(
         self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array, curvature: bool
     ) -> tuple[float, Array]:
-        network, backend, count = self.network, self.backend, len(inputs)
-        inputs, targets = backend.put(inputs), backend.put(targets)
-        tile = self._tile_size(count)
-        backward = self._passes(transform, loss, inputs.dtype, tile, targets.ndim == 1, curvature)
-        zeros = backward.forward.plan.zeros
-        losses, gradient = zeros(count), zeros(network.parameters)
-        for start in range(0, count, tile):
-            part = slice(start, start + tile)
-            losses[part] = backward.run(inputs[part], targets[part], count)
-            gradient += backward.gradient
-        return float(to_host(losses).mean(dtype=np.float64)), to_host(gradient)
+        settings = transform, inputs.dtype, self.micro_batch(len(inputs)), loss, targets.ndim == 1
+        return self._over_all(self._kept(_differentiation, *settings, curvature), inputs, targets)[
+            :2
+        ]
 
-    def _passes(
-        self,
-        transform: InputTransform,
-        loss: Loss,
-        stored: Any,
-        tile: int,
-        classes: bool,
-        curvature: bool,
-    ) -> Backward:
-        """A plan with the loaded parameters. The curvature's is kept, since every epoch of every
-        model asks for it, and on a GPU recording it takes longer than running it."""
-        network, backend = self.network, self.backend
-        key = transform, loss, stored, tile, classes, curvature
-        if self._kept and self._kept[0] == key:
-            _, parameters, backward = self._kept
-        else:
-            parameters = backend.xp.empty(network.size, backend.dtype)
-            forward = Forward(network, backend, parameters, transform, stored, tile)
-            backward = Backward(forward, loss, classes, curvature)
-            if curvature:
-                self._kept = key, parameters, backward
-        parameters[...] = backend.put(self._vector)
-        return backward
+    def _over_all(
+        self, passes: "_Passes", inputs: Array, targets: Array
+    ) -> tuple[float, Array, list[Array]]:
+        losses, *rows = passes.run(
+            {"inputs": self.backend.put(inputs), "targets": self.backend.put(targets)}
+        )
+        return float(to_host(losses).mean(dtype=np.float64)), to_host(passes.gradient).copy(), rows
 
 
-def joining_pays(network: Network, optimizer: Optimizer, batch: int, steps: int) -> bool:
-    """Whether so many steps on a CPU are worth Numba's start and its memory."""
-    heavy = batch * network.connections <= _JOINED_WORK * network.parameters
-    long = steps * network.parameters >= JOINED_UPDATES
-    return isinstance(optimizer, Adam) and heavy and long and loops.available()
+def _inference(
+    engine: ArrayEngine, transform: InputTransform, stored: np.dtype[Any], size: int, first: int
+) -> "_Passes":
+    forward = Forward(engine.network, transform, stored, size)
+    return _Passes(engine, forward, None, forward.activations[first:])
 
 
-class ArrayTrainer(Trainer):
-    """Models take turns in one team's buffers."""
+def _differentiation(
+    engine: ArrayEngine,
+    transform: InputTransform,
+    stored: np.dtype[Any],
+    size: int,
+    loss: Loss,
+    classes: bool,
+    curvature: bool,
+    warp_terms: int = 0,
+    parameters: Array = None,
+) -> "_Passes":
+    forward = Forward(engine.network, transform, stored, size, warp_terms)
+    return _Passes(engine, forward, Backward(forward, loss, classes, curvature), [], parameters)
+
+
+class _Passes:
+    """A plan for one micro-batch, and the loop that takes any number of samples through it.
+
+    It gives the losses, if there is a backward pass, and the `wanted` tensors, a row per sample.
+    """
 
     def __init__(
         self,
-        network: Network,
-        backend: Backend,
-        job: Job,
-        models: int,
-        joined: bool,
-        hire: Callable[[Descent, int, int], Team],
+        engine: ArrayEngine,
+        forward: Forward,
+        backward: Backward | None,
+        wanted: Sequence[Tensor],
+        parameters: Array = None,
     ) -> None:
-        self._hire, self._joined = hire, joined
-        self._network, self._backend, self._job = network, backend, job
-        zeros = backend.plan().zeros
-        self._states = [zeros(1 + job.optimizer.slots, network.size) for _ in range(models)]
-        self._team: Team | None = None
+        network, backend, self._size = engine.network, engine.backend, forward.samples
+        rows = [flatten(x).T for x in ([backward.losses] if backward else []) + list(wanted)]
+        assignments = [(argument(f"result{n}", x.shape), x) for n, x in enumerate(rows)]
+        self._xp, self._arrays = (
+            backend.xp,
+            {"state0": engine._parameters if parameters is None else parameters},
+        )
+        if backward:
+            self._arrays["gradient"] = self.gradient = backend.zeros((network.parameters,))
+            for name, g in backward.gradients.items():
+                assignments.append(
+                    (argument("gradient", g.shape, start=network.slots[name].start), g)
+                )
+        for leaf in _arguments(assignments):
+            if leaf.detail[0] not in self._arrays:
+                self._arrays[leaf.detail[0]] = backend.zeros(leaf.shape, leaf.dtype)
+        self._results = [self._arrays[f"result{n}"] for n in range(len(rows))]
+        self._plan, self._shared_out = backend.plan(assignments, self._arrays), (0, 0)
+
+    def run(self, data: dict[str, Array]) -> list[Array]:
+        """`data` has a row per sample under each argument's name. It leaves the mean `gradient`."""
+        count, earlier = len(data["inputs"]), None
+        results = [self._xp.empty((count, x.shape[1]), x.dtype) for x in self._results]
+        for start in range(0, count, self._size):
+            part, used = slice(start, start + self._size), min(self._size, count - start)
+            if start and "gradient" in self._arrays:
+                earlier = self.gradient.copy()
+            for name, rows in data.items():
+                self._arrays[name][:used] = rows[part]
+                if used < self._size:  # a custom layer may make NaN of a blank, and 0 * NaN is NaN
+                    self._arrays[name][used:] = rows[:1]
+            self._share_out(used, count)
+            self._plan()
+            for result, own in zip(results, self._results, strict=True):
+                result[part] = own[:used]
+            if earlier is not None:
+                with np.errstate(all="ignore"):
+                    self.gradient += earlier
+        return results
+
+    def _share_out(self, used: int, count: int) -> None:
+        if "shares" in self._arrays and self._shared_out != (used, count):
+            self._arrays["shares"][:used].fill(1 / count)
+            self._arrays["shares"][used:].fill(0)
+            self._shared_out = used, count
+
+
+def _arguments(assignments: Sequence[Assignment]) -> Iterator[Tensor]:
+    return (x for x in in_order(x for pair in assignments for x in pair) if x.op == "argument")
+
+
+class ArrayTrainer(Trainer):
+    """Models take turns in one pair of plans."""
+
+    def __init__(self, engine: ArrayEngine, job: Job, models: int) -> None:
+        self._engine, self._backend, self._job = engine, engine.backend, job
+        shape = 1 + job.optimizer.slots, engine.network.size
+        self._state, *self._states = (engine.backend.zeros(shape) for _ in range(1 + models))
+        self._plans = lru_cache(1)(self._record)
 
     def set_data(self, inputs: Array, targets: Array) -> None:
-        network, backend, job = self._network, self._backend, self._job
-        self._inputs, self._targets = backend.put(inputs), backend.put(targets)
-        tile = tile_size(network, backend, job.batch_size)
-        classes, on_cpu = targets.ndim == 1, backend.name == "cpu"
-        task = Descent(
-            network, backend.dtype, inputs.dtype, tile, job, classes, on_cpu, self._joined
-        )
-        self._team = self._hire(task, min(task.most_workers, backend.threads), os.getpid())
+        self._inputs, self._targets = self._backend.put(inputs), self._backend.put(targets)
 
     def set_state(self, model: int, state: Array) -> None:
         self._states[model][...] = self._backend.put(state)
@@ -167,30 +202,48 @@ class ArrayTrainer(Trainer):
         return to_host(self._states[model]).copy()
 
     def run(self, steps: Sequence[Steps]) -> list[float]:
-        assert self._team, "set_data comes first"
         losses = []
-        for state, chunk in zip(self._states, steps, strict=True):
-            for n, row in enumerate(state):
-                self._team.shared[f"state{n}"][...] = row
-            losses.append(self._run(self._team, chunk))
-            for n, row in enumerate(state):
-                row[...] = self._team.shared[f"state{n}"]
+        for state, own in zip(self._states, steps, strict=True):
+            self._state[...] = state
+            losses.append(self._run(own))
+            state[...] = self._state
         return losses
 
-    def _run(self, team: Team, steps: Steps) -> float:
-        backend, shared, batch = self._backend, team.shared, self._job.batch_size
-        samples, table = backend.put(steps.samples.astype(np.intp)), backend.put(steps.coefficients)
-        warps = None if steps.warps is None else backend.put(steps.warps)
-        losses = backend.xp.empty(len(samples), backend.dtype)
-        for start in range(0, len(samples), len(shared["inputs"])):
-            part = slice(start, start + len(shared["inputs"]))
-            used = len(samples[part])
-            backend.gather(self._inputs, samples[part], shared["inputs"][:used])
-            shared["targets"][:used] = self._targets[samples[part]]
-            rows = table[start // batch : part.stop // batch]
-            shared["coefficients"][: len(rows)] = rows
-            if warps is not None:
-                shared["warps"][:used] = warps[part]
-            team.run(used)
-            losses[part] = shared["losses"][:used]
+    def _run(self, steps: Steps) -> float:
+        put, batch = self._backend.put, self._job.batch_size
+        passes, coefficients, step = self._plans(self._inputs.dtype, self._targets.ndim == 1)
+        samples, table = put(steps.samples.astype(np.intp)), put(steps.coefficients)
+        warps = None if steps.warps is None else put(steps.warps)
+        losses = self._backend.zeros((len(samples), 1))
+        for number, start in enumerate(range(0, len(samples), batch)):
+            part = slice(start, start + batch)
+            data = {
+                "inputs": self._inputs.take(samples[part], 0),
+                "targets": self._targets.take(samples[part], 0),
+            }
+            (losses[part],) = passes.run(data if warps is None else data | {"warps": warps[part]})
+            coefficients[...] = table[number]
+            step()
         return float(to_host(losses).sum(dtype=np.float64))
+
+    def _record(self, stored: np.dtype[Any], classes: bool) -> tuple[_Passes, Array, Any]:
+        engine, job = self._engine, self._job
+        size = engine.micro_batch(job.batch_size)
+        passes = _differentiation(
+            engine,
+            job.transform,
+            stored,
+            size,
+            job.loss,
+            classes,
+            False,
+            job.warp_terms,
+            self._state[0],
+        )
+        coefficients = self._backend.zeros(
+            job.optimizer.coefficients(np.ones(1), np.zeros(1)).shape[1:]
+        )
+        arrays = {f"state{n}": row for n, row in enumerate(self._state)}
+        arrays |= {"gradient": passes.gradient, "coefficients": coefficients}
+        step = update(job.optimizer, argument("gradient", passes.gradient.shape), 0)
+        return passes, coefficients, self._backend.plan(step, arrays)

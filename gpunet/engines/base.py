@@ -96,5 +96,24 @@ class Engine(ABC):
         """The mean loss, and its gradient by the trainable parameters as a flat host vector."""
 
     @abstractmethod
-    def trainer(self, job: Job, models: int = 1, steps: int = 0) -> Trainer:
-        """`steps` is how many each model is expected to take. It changes no result."""
+    def trainer(self, job: Job, models: int = 1) -> Trainer: ...
+
+
+class RecordedEngine(Engine):
+    """One that runs the layers' own array code, and so has all that they can compute."""
+
+    def gradients(
+        self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array
+    ) -> tuple[float, Array]:
+        return self._mean(transform, loss, inputs, targets, curvature=False)
+
+    def curvature(
+        self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array
+    ) -> Array:
+        """The mean Gauss-Newton diagonal, as a flat host vector."""
+        return self._mean(transform, loss, inputs, targets, curvature=True)[1]
+
+    @abstractmethod
+    def _mean(
+        self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array, curvature: bool
+    ) -> tuple[float, Array]: ...

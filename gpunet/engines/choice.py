@@ -3,16 +3,16 @@
 import re
 import warnings
 from functools import lru_cache, partial
-from threading import Lock
 
 from gpunet.backend.base import Backend
 from gpunet.backend.cupy import devices
+from gpunet.backend.locks import ForkSafeLock
 from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.core.network import Network
 from gpunet.engines import self_check
 from gpunet.engines.array import ArrayEngine
-from gpunet.engines.base import Engine, Job
-from gpunet.errors import DeviceError, LimitError, SettingError
+from gpunet.engines.base import Engine, Job, RecordedEngine
+from gpunet.errors import DeviceError, LimitError, MissingExtraError, SettingError
 from gpunet.optimizers import LevenbergMarquardt
 
 ENGINES = ("auto", "array", "fused")
@@ -23,8 +23,8 @@ _USUAL_BATCH = 64
 class Engines:
     """A network's engines on the device that `device` and `engine` ask for.
 
-    "gpu" and "fused" get what they ask for or raise. "auto" takes the first GPU if it passes the
-    self-check, and otherwise the CPU, with a warning if there is an NVIDIA driver.
+    "gpu" and "fused" get what they ask for or raise. "auto" takes the CPU where there is no NVIDIA
+    driver, and else the first GPU; if that fails the self-check, the CPU with a warning.
 
     A check compiles kernels. So only the engine of a default run is checked at once, and the rest
     when it is first asked for.
@@ -38,14 +38,12 @@ class Engines:
         index = gpu_index(device)
         if engine not in ENGINES:
             raise SettingError(f"Unknown engine {engine!r}. Use one of: {', '.join(ENGINES)}.")
-        if engine == "fused" and device == "cpu":
-            raise SettingError("The fused engine runs on a GPU only. On the CPU, use array.")
-        self._network, self._always_fuse = network, engine == "fused"
-        self._needs_gpu = index is not None or self._always_fuse
+        self._network, self._engine = network, engine
+        self._needs_gpu = index is not None or engine == "fused"
         self._checked: set[tuple[Engine, int]] = set()
-        self._lock = Lock()
-        if not self._needs_gpu and (device == "cpu" or not devices.driver_version()):
-            self._take(CpuBackend())
+        self._lock = ForkSafeLock()
+        if index is None and (device == "cpu" or not devices.driver_version()):
+            self._take_cpu()
             return
         try:
             self._take_gpu(index or 0, engine)
@@ -60,10 +58,16 @@ class Engines:
 
     def pick(self, batch_size: int) -> Engine:
         """The engine for training steps, or inference calls, of this many samples."""
-        if not self._fused or not (self._always_fuse or self._fusing_pays(batch_size)):
-            return self.array
-        self._check(self._fused)
-        return self._fused or self._array
+        if self._on_cpu:
+            return self._on_cpu
+        fuse = self._fused and (self._engine == "fused" or self._fusing_pays(batch_size))
+        self._check(engine := self._fused if self._fused and fuse else self._array)
+        return self._on_cpu or engine
+
+    @property
+    def recorded(self) -> RecordedEngine:
+        """The fastest engine that has second derivatives."""
+        return self._on_cpu or self.array
 
     def for_job(self, job: Job) -> Engine:
         """As `pick`, once all that the run needs is checked, so that it stays on one device."""
@@ -87,7 +91,7 @@ class Engines:
     def _give_up(self, error: Exception) -> None:
         if self._needs_gpu:
             raise error
-        self._take(CpuBackend())
+        self._take_cpu()
         self.note += f", not the GPU. {error}"
         warnings.warn(f"gpunet is using {self.note}", RuntimeWarning, stacklevel=4)
 
@@ -95,6 +99,27 @@ class Engines:
         self.backend, self.note = backend, f"{backend.name} ({backend.hardware})"
         self._array = ArrayEngine(self._network, backend)
         self._fused: Engine | None = None
+        self._on_cpu: RecordedEngine | None = None
+
+    def _take_cpu(self) -> None:
+        self._take(CpuBackend())
+        self._on_cpu = self._array
+        if self._engine == "array":
+            return
+        try:
+            from gpunet.engines.compiled import CompiledEngine
+
+            self._on_cpu = compiled = CompiledEngine(self._network, self.backend)
+            self.note = f"cpu ({self.backend.hardware}, {compiled.target.vectors})"
+        except (ImportError, OSError) as error:  # the latter where its library does not load
+            absent = getattr(error, "name", None) == "llvmlite"
+            cause = "is not installed" if absent else f"does not load ({devices.summary(error)})"
+            if self._engine == "fused":
+                raise MissingExtraError(
+                    f"On a CPU the fused engine needs llvmlite, which {cause}. "
+                    "Run: pip install llvmlite"
+                ) from error
+            self.note += f" on NumPy, which is slow: llvmlite {cause}"
 
     def _take_gpu(self, index: int, engine: str) -> None:
         from gpunet.engines.fused import FusedEngine, fit, fusing_pays

@@ -11,57 +11,40 @@ import math
 
 import numpy as np
 
-from gpunet.backend.base import Array, Plan
+from gpunet.backend.base import Array
 from gpunet.backend.geometry import Volume
+from gpunet.backend.tensor import Tensor, constant, floor, maximum, minimum
 
 AFFINE_TERMS = 3
 
 
-class Warper:
-    """Warps up to `count` pictures of one shape at a time."""
+def warp(pictures: Tensor, warps: Tensor, shape: Volume) -> Tensor:
+    """From (samples, values) and (samples, 2, terms) to (maps, height, width, samples)."""
+    (maps, height, width), (samples, _, terms) = shape, warps.shape
+    basis, warps = constant(_terms(height, width, terms).T).T, warps.transpose(1, 2, 0).copy()
+    rows, columns = np.indices((height, width)).reshape(2, -1, 1)
+    top, down = _between(constant(rows) + basis @ warps[0], height)
+    left, across = _between(constant(columns) + basis @ warps[1], width)
+    starts = np.arange(samples * maps).reshape(samples, 1, maps).T * height * width
+    corner = constant(starts, "int32") + (top * width + left)
 
-    def __init__(self, plan: Plan, shape: Volume, terms: int, count: int) -> None:
-        (maps, height, width), self._plan = shape, plan
-        area = height * width
-        # Two more terms add the pixel's own place. One product per picture rounds them all alike.
-        self._warps = plan.constant(np.tile(np.eye(2, terms + 2, terms), (count, 1, 1)))
-        at = plan.zeros(2, count, area)
-        places = np.indices((height, width)).reshape(2, -1)
-        basis = np.vstack([_terms(height, width, terms).T, places])
-        plan.matmul(self._warps, plan.constant(basis.copy()), out=at.transpose(1, 0, 2))
-        for axis, length in enumerate((height, width)):
-            plan.record(at[axis].clip, 0.0, length - 1.0, out=at[axis])
-        corner = plan.apply("floor", at)
-        down, across = plan.subtract(at, corner, out=at)
-        offset = plan.add(plan.multiply(corner[0], width, out=corner[0]), corner[1], out=corner[0])
-        place = plan.copy(offset, out=plan.zeros(count, area, dtype=np.int32))
-        starts = np.repeat(np.arange(count)[:, None] * maps * area, area, 1)
-        plan.add(place, plan.constant(starts, np.int32), out=place)
-        index = plan.copy(place, out=plan.zeros(count, area, dtype=np.intp))
+    def pixel(row: int, column: int) -> Tensor:
+        apart = min(row, height - 1) * width + min(column, width - 1)
+        return pictures.reshape(-1)[apart:].take(corner).astype("float")
 
-        # A neighbour past the edge has no weight, but must exist.
-        pixels = plan.zeros(count * maps * area + width + 1)
-        self._pictures = pixels[: count * maps * area].reshape(count, -1)
-        warped = plan.zeros(maps, count, area)
-        right, below = corner
-        for m, above in enumerate(warped):
-            for row, start in ((above, m * area), (below, m * area + width)):
-                plan.take(pixels[start:], index, out=row)
-                _blend(plan, row, plan.take(pixels[start + 1 :], index, out=right), across)
-            _blend(plan, above, below, down)
-        self._warped = warped.transpose(1, 0, 2)
-
-    def run(self, pictures: Array, warps: Array, out: Array) -> None:
-        """`pictures` and `out` have a row per picture."""
-        used = len(pictures)
-        self._pictures[:used], self._warps[:used, :, :-2] = pictures, warps
-        self._plan.run()
-        out.reshape(self._warped[:used].shape)[...] = self._warped[:used]
+    above, below = (_blend(pixel(row, 0), pixel(row, 1), across) for row in (0, 1))
+    return _blend(above, below, down).reshape(*shape, samples)
 
 
-def _blend(plan: Plan, a: Array, b: Array, share: Array) -> None:
-    """a += share * (b - a), with b as scratch."""
-    plan.add(a, plan.multiply(plan.subtract(b, a, out=b), share, out=b), out=a)
+def _between(position: Tensor, length: int) -> tuple[Tensor, Tensor]:
+    """The first of the two pixels around a position, and how far it is on the way to the second."""
+    position = minimum(maximum(position, 0), length - 1)
+    first = minimum(floor(position), max(0, length - 2))
+    return first.astype("int32"), position - first
+
+
+def _blend(a: Tensor, b: Tensor, share: Tensor) -> Tensor:
+    return a + share * (b - a)
 
 
 def _terms(height: int, width: int, count: int) -> Array:

@@ -83,8 +83,8 @@ def answers(
 def _forward(
     state: ModelState, engines: Engines, inputs: Inputs, stored: Array, start: int
 ) -> Array:
-    engine, padded = engines.pick(len(inputs)), 2 * len(stored) - 1  # at most, to a power of two
-    with engine.backend.active(padded * state.network.largest_product):
+    engine = engines.pick(len(inputs))
+    with engine.backend.active():
         engine.load(state.vector)
         y = to_host(engine.outputs(inputs.transform, stored))
     if np.count_nonzero(finite := np.isfinite(y)) < y.size:

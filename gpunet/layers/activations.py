@@ -1,10 +1,8 @@
-"""The functions that follow a layer. Both directions work in place."""
+"""The functions that follow a layer."""
 
 from abc import ABC, abstractmethod
 
-import numpy as np
-
-from gpunet.backend.base import Array, Plan
+from gpunet.backend.tensor import Tensor, maximum, tanh
 
 
 class Activation(ABC):
@@ -14,12 +12,11 @@ class Activation(ABC):
     """The variance of the initial weights that feed it, times their fan-in."""
 
     @abstractmethod
-    def plan_forward(self, plan: Plan, a: Array) -> None:
-        """Overwrite a with f(a)."""
+    def __call__(self, a: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def plan_slope(self, plan: Plan, y: Array) -> Array:
-        """f'(a), from y = f(a), which may be overwritten."""
+    def derivative(self, y: Tensor) -> Tensor:
+        """f'(a), from y = f(a)."""
 
 
 class ScaledTanh(Activation):
@@ -29,28 +26,21 @@ class ScaledTanh(Activation):
     STEEPNESS = 2 / 3
     targets = (-1.0, 1.0)
 
-    def plan_forward(self, plan: Plan, a: Array) -> None:
-        plan.multiply(a, self.STEEPNESS, out=a)
-        plan.apply("tanh", a, out=a)
-        plan.multiply(a, self.AMPLITUDE, out=a)
+    def __call__(self, a: Tensor) -> Tensor:
+        return self.AMPLITUDE * tanh(self.STEEPNESS * a)
 
-    def plan_slope(self, plan: Plan, y: Array) -> Array:
-        plan.square(y, out=y)
-        plan.subtract(self.AMPLITUDE**2, y, out=y)
-        return plan.multiply(y, self.STEEPNESS / self.AMPLITUDE, out=y)
+    def derivative(self, y: Tensor) -> Tensor:
+        return self.STEEPNESS / self.AMPLITUDE * (self.AMPLITUDE**2 - y * y)
 
 
 class Sigmoid(Activation):
-    """f(a) = 1 / (1 + exp(-a)), computed as (1 + tanh(a / 2)) / 2, which cannot overflow."""
+    """f(a) = 1 / (1 + exp(-a)), computed through tanh, which cannot overflow."""
 
-    def plan_forward(self, plan: Plan, a: Array) -> None:
-        plan.multiply(a, 0.5, out=a)
-        plan.apply("tanh", a, out=a)
-        plan.add(a, 1.0, out=a)
-        plan.multiply(a, 0.5, out=a)
+    def __call__(self, a: Tensor) -> Tensor:
+        return 0.5 + 0.5 * tanh(0.5 * a)
 
-    def plan_slope(self, plan: Plan, y: Array) -> Array:
-        return plan.multiply(y, plan.subtract(1.0, y), out=y)
+    def derivative(self, y: Tensor) -> Tensor:
+        return y * (1 - y)
 
 
 class Relu(Activation):
@@ -58,13 +48,11 @@ class Relu(Activation):
 
     variance = 2.0
 
-    def plan_forward(self, plan: Plan, a: Array) -> None:
-        # NumPy vectorises maximum and minimum against a row, but not against one number.
-        plan.apply("maximum", a, plan.zeros(*a.shape[1:]), out=a)
+    def __call__(self, a: Tensor) -> Tensor:
+        return maximum(a, 0)
 
-    def plan_slope(self, plan: Plan, y: Array) -> Array:
-        plan.apply("minimum", y, plan.constant(np.ones(y.shape[1:])), out=y)
-        return plan.apply("ceil", y, out=y)
+    def derivative(self, y: Tensor) -> Tensor:
+        return y > 0
 
 
 ACTIVATIONS: dict[str, Activation] = {

@@ -8,36 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from gpunet.backend.base import Array, Plan
-from gpunet.backend.geometry import Pair, Shape
+from gpunet.backend.base import Array
+from gpunet.backend.geometry import Pair, Shape, volume
+from gpunet.backend.tensor import Tensor
 from gpunet.errors import NetworkError
 from gpunet.layers.activations import ACTIVATIONS
+
+Gradients = dict[str, Tensor]
+"""By the parameter's name, summed over the samples."""
 
 
 @dataclass(frozen=True)
 class LayerContext:
-    """A layer's place in a running network."""
+    """A layer's place in a network."""
 
     input: Shape
-    parameters: Mapping[str, Array]
-    gradients: Mapping[str, Array]
-    """Where the backward pass writes; empty for fixed parameters."""
-    first: bool
-    """Nothing below needs the gradient by this layer's input."""
-    factors: Mapping[str, Array] = field(default_factory=dict)
-    """Where a dense layer is to leave "dy" and "x", each with a row per sample, instead of
-    their product, the weight's gradient."""
-
-    def add_bias(self, plan: Plan, y: Array) -> Array:
-        """Add each map's bias to y, if this place has one: max pooling takes a convolution's."""
-        if "bias" in self.parameters:
-            plan.add(y, self.parameters["bias"][:, None, None], out=y)
-        return y
-
-    def sum_bias(self, plan: Plan, dy: Array) -> None:
-        """The gradient of `add_bias`."""
-        if "bias" in self.gradients:
-            plan.sum_maps(dy, out=self.gradients["bias"])
+    parameters: Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -73,20 +59,24 @@ class Layer(ABC):
         return {}
 
     @abstractmethod
-    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Any]:
-        """The output, in a buffer of its own, and what the backward pass needs of the input."""
+    def record_forward(self, context: LayerContext, x: Tensor) -> tuple[Tensor, Any]:
+        """The output before the activation, and what the backward pass needs of the input.
+
+        x and the output are (maps, height, width, samples); a feature is a map of one unit.
+        """
 
     @abstractmethod
-    def plan_backward(self, plan: Plan, context: LayerContext, saved: Any, dy: Array) -> Array:
-        """Write `context.gradients`, summed over the samples, and return the gradient by the input
-        (None if `context.first`). May overwrite `saved` and `dy`."""
+    def record_backward(
+        self, context: LayerContext, saved: Any, dy: Tensor
+    ) -> tuple[Tensor, Gradients]:
+        """The gradients by the input and by the parameters."""
 
-    def plan_curvature(self, plan: Plan, context: LayerContext, saved: Any, hy: Array) -> Array:
+    def record_curvature(
+        self, context: LayerContext, saved: Any, hy: Tensor
+    ) -> tuple[Tensor, Gradients]:
         """The Gauss-Newton diagonal: the backward pass with weights and inputs squared."""
-        squared = {name: plan.square(value) for name, value in context.parameters.items()}
-        return self.plan_backward(
-            plan, replace(context, parameters=squared), plan.square(saved), hy
-        )
+        squared = {name: value * value for name, value in context.parameters.items()}
+        return self.record_backward(replace(context, parameters=squared), saved * saved, hy)
 
     def _uniform(self, random: np.random.Generator, shape: Shape, fan_in: Any) -> Array:
         """Weights that keep the variance of the signal from layer to layer."""
@@ -104,6 +94,21 @@ class Layer(ABC):
                 f"not {value!r}."
             )
         object.__setattr__(self, setting, tuple(map(int, value)) if several else int(value))
+
+
+def flatten(x: Tensor) -> Tensor:
+    """Activations as (features, samples)."""
+    return x.reshape(-1, x.shape[-1])
+
+
+def unflatten(x: Tensor, shape: Shape) -> Tensor:
+    """The inverse of `flatten`, for samples of this shape."""
+    return x.reshape(*volume(shape), -1)
+
+
+def per_map(values: Tensor) -> Tensor:
+    """One value for each map, to broadcast against activations."""
+    return values[:, None, None, None]
 
 
 def per_axis(value: int | tuple[int, ...], shape: Shape, neutral: int) -> Pair:

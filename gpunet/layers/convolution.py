@@ -1,6 +1,7 @@
 """Layers whose units see a window of the input: with shared weights, or each with its own."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import index
@@ -8,10 +9,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gpunet.backend.base import Array, Plan
+from gpunet.backend.base import Array
 from gpunet.backend.geometry import Geometry, Shape, Table, volume
+from gpunet.backend.tensor import Tensor, convolve, input_gradient, kernel_gradient
 from gpunet.errors import NetworkError
-from gpunet.layers.base import Layer, LayerContext, like, per_axis
+from gpunet.layers.base import Gradients, Layer, LayerContext, like, per_axis
 from gpunet.layers.dense import Dense
 from gpunet.layers.settings import LARGE, bound
 
@@ -85,6 +87,32 @@ class Windowed(Layer):
         full[:, *geometry.links.T] = kept
         return full
 
+    def record_forward(self, context: LayerContext, x: Tensor) -> tuple[Tensor, Tensor]:
+        geometry = self.geometry(context.input)
+        x = x.pad(*geometry.margins)
+        bias = context.parameters["bias"].reshape(
+            self.maps, *self._own_positions(geometry) or (1, 1), 1
+        )
+        return convolve(x, self._kernels(context, geometry), geometry) + bias, x
+
+    def record_backward(
+        self, context: LayerContext, saved: Tensor, dy: Tensor
+    ) -> tuple[Tensor, Gradients]:
+        geometry = self.geometry(context.input)
+        kernels = self._kernels(context, geometry)
+        return input_gradient(kernels, dy, geometry)[geometry.inside], {
+            "weight": kernel_gradient(saved, dy, geometry, kernels.shape),
+            "bias": dy.sum(3) if self._own_positions(geometry) else dy.sum(1, 2, 3),
+        }
+
+    @abstractmethod
+    def _own_positions(self, geometry: Geometry) -> Shape:
+        """The rows and columns of positions with parameters of their own; none if all share."""
+
+    def _kernels(self, context: LayerContext, geometry: Geometry) -> Tensor:
+        weight = context.parameters["weight"]
+        return weight.reshape(*self._own_positions(geometry), -1, *geometry.size)
+
     def _kernels_shape(self, shape: Shape) -> Shape:
         geometry = self.geometry(shape)
         maps = (geometry.kernels,) if self.table else (self.maps, shape[0])
@@ -102,24 +130,20 @@ class Conv(Windowed):
     def parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
         return {"weight": self._kernels_shape(shape), "bias": (self.maps,)}
 
-    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Array]:
-        geometry = self.geometry(context.input)
-        if geometry.covers_input:
-            return Dense(self.maps).plan_forward(plan, context, x)
-        weight = context.parameters["weight"].reshape(-1, *geometry.size)
-        y, saved = plan.convolve(x, weight, geometry)
-        return context.add_bias(plan, y), saved
+    def record_forward(self, context: LayerContext, x: Tensor) -> tuple[Tensor, Tensor]:
+        if self.geometry(context.input).covers_input:
+            return Dense(self.maps).record_forward(context, x)
+        return super().record_forward(context, x)
 
-    def plan_backward(self, plan: Plan, context: LayerContext, saved: Array, dy: Array) -> Array:
-        geometry = self.geometry(context.input)
-        if geometry.covers_input:
-            return Dense(self.maps).plan_backward(plan, context, saved, dy)
-        kernels = (-1, *geometry.size)
-        context.sum_bias(plan, dy)
-        plan.kernel_gradient(saved, dy, geometry, out=context.gradients["weight"].reshape(kernels))
-        if context.first:
-            return None
-        return plan.input_gradient(context.parameters["weight"].reshape(kernels), dy, geometry)
+    def record_backward(
+        self, context: LayerContext, saved: Tensor, dy: Tensor
+    ) -> tuple[Tensor, Gradients]:
+        if self.geometry(context.input).covers_input:
+            return Dense(self.maps).record_backward(context, saved, dy)
+        return super().record_backward(context, saved, dy)
+
+    def _own_positions(self, geometry: Geometry) -> Shape:
+        return ()
 
 
 @dataclass(frozen=True)
@@ -134,52 +158,8 @@ class Local(Windowed):
         output = self.output_shape(shape)
         return {"weight": (*output[1:], *self._kernels_shape(shape)), "bias": output}
 
-    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Array]:
-        geometry, samples = self.geometry(context.input), x.shape[3]
-        maps, rows, columns = geometry.output
-        windows = plan.im2col(x, geometry)
-        y = plan.matmul(self._matrices(plan, context), windows.transpose(1, 0, 2))
-        y = y.reshape(rows, columns, maps, samples).transpose(0, 2, 1, 3)
-        bias = context.parameters["bias"].reshape(maps, rows, columns, 1).transpose(1, 0, 2, 3)
-        return plan.add(y, bias), windows
-
-    def plan_backward(self, plan: Plan, context: LayerContext, saved: Array, dy: Array) -> Array:
-        geometry, samples = self.geometry(context.input), dy.shape[3]
-        positions = saved.shape[1]
-        plan.sum(plan.flatten(dy), 1, out=context.gradients["bias"].reshape(-1))
-        dy = plan.copy(dy.transpose(0, 2, 1, 3)).reshape(positions, self.maps, samples)
-        gradient = context.gradients["weight"].reshape(
-            positions, self.maps if not self.table else 1, -1
-        )
-        if self.table:
-            full = plan.matmul(dy, saved.transpose(1, 2, 0))
-            for kept, dense in _kernel_pairs(gradient, full, geometry):
-                plan.copy(dense, out=kept)
-        else:
-            plan.matmul(dy, saved.transpose(1, 2, 0), out=gradient)
-        if context.first:
-            return None
-        matrices = self._matrices(plan, context).transpose(0, 2, 1)
-        plan.matmul(matrices, dy, out=saved.transpose(1, 0, 2))
-        return plan.col2im(saved, geometry)
-
-    def _matrices(self, plan: Plan, context: LayerContext) -> Array:
-        """(positions, maps, window): each position's weights, zero where the table has a gap."""
-        geometry, weight = self.geometry(context.input), context.parameters["weight"]
-        shape = math.prod(geometry.output[1:]), self.maps, geometry.window
-        if not self.table:
-            return weight.reshape(shape)
-        full = plan.zeros(*shape)
-        for kept, dense in _kernel_pairs(weight, full, geometry):
-            plan.copy(kept, out=dense)
-        return full
-
-
-def _kernel_pairs(kept: Array, full: Array, geometry: Geometry) -> list[tuple[Array, Array]]:
-    """Each kernel of the table as a view of the stored weights and of the full matrices."""
-    kept = kept.reshape(len(full), geometry.kernels, -1)
-    full = full.reshape(len(full), geometry.maps, geometry.input[0], -1)
-    return [(kept[:, k], full[:, out, source]) for k, (out, source) in enumerate(geometry.links)]
+    def _own_positions(self, geometry: Geometry) -> Shape:
+        return geometry.output[1:]
 
 
 def _checked(table: Sequence[Sequence[int]], maps: int) -> Table:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpunet.backend.base import Array, Plan, on_gpu, samples_first, samples_last
+from gpunet.backend.base import Array, on_gpu
 from gpunet.backend.geometry import Shape
+from gpunet.backend.tensor import Tensor, call
 from gpunet.errors import NetworkError, SettingError
-from gpunet.layers.base import Layer, LayerContext
+from gpunet.layers.base import Gradients, Layer, LayerContext, flatten, unflatten
 
 
 class Custom(Layer):
@@ -42,24 +43,28 @@ class Custom(Layer):
     def backward(self, x: Array, dy: Array, **parameters: Array) -> Any:
         """dx; or, with parameters, (dx, {name: gradient summed over the samples})."""
 
-    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Array]:
+    def record_forward(self, context: LayerContext, x: Tensor) -> tuple[Tensor, Tensor]:
+        x, parameters = _samples_first(x, context.input), context.parameters
         shape = self.output_shape(context.input)
-        y = plan.maps(shape, x.shape[3])
 
-        def call() -> None:
-            result = self.forward(_fresh(x, context.input), **context.parameters)
-            y[...] = samples_last(self._expect("forward", result, (x.shape[3], *shape)))
+        def forward(x: Array, *values: Array) -> list[Array]:
+            # Copies, so that a layer which writes to its arguments harms nothing.
+            y = self.forward(x.copy(), **dict(zip(parameters, values, strict=True)))
+            return [self._expect("forward", y, (len(x), *shape))]
 
-        plan.record(call)
-        return y, x
+        (y,) = call(forward, [x, *parameters.values()], [(len(x), *shape)])
+        return _samples_last(y), x
 
-    def plan_backward(self, plan: Plan, context: LayerContext, saved: Array, dy: Array) -> Array:
-        shape = self.output_shape(context.input)
-        dx = plan.maps(context.input, dy.shape[3])
+    def record_backward(
+        self, context: LayerContext, saved: Tensor, dy: Tensor
+    ) -> tuple[Tensor, Gradients]:
+        dy, parameters = _samples_first(dy, self.output_shape(context.input)), context.parameters
+        shapes = {name: value.shape for name, value in parameters.items() if self.learns}
 
-        def call() -> None:
-            x = _fresh(saved, context.input)
-            result = self.backward(x, _fresh(dy, shape), **context.parameters)
+        def backward(x: Array, dy: Array, *values: Array) -> list[Array]:
+            result = self.backward(
+                x.copy(), dy.copy(), **dict(zip(parameters, values, strict=True))
+            )
             by_input, by_name = (
                 result if isinstance(result, tuple) and len(result) == 2 else (result, {})
             )
@@ -67,14 +72,18 @@ class Custom(Layer):
                 raise NetworkError(
                     f"{type(self).__name__}.backward must return (dx, {{name: gradient}})."
                 )
-            dx[...] = samples_last(self._expect("backward", by_input, x.shape))
-            for name, out in context.gradients.items():
-                out[...] = self._expect(f"backward, for {name},", by_name.get(name), out.shape)
+            return [self._expect("backward", by_input, x.shape)] + [
+                self._expect(f"backward, for {name},", by_name.get(name), shape)
+                for name, shape in shapes.items()
+            ]
 
-        plan.record(call)
-        return dx
+        operands = saved, dy, *parameters.values()
+        dx, *gradients = call(backward, operands, [saved.shape, *shapes.values()])
+        return _samples_last(dx), dict(zip(shapes, gradients, strict=True))
 
-    def plan_curvature(self, plan: Plan, context: LayerContext, saved: Any, hy: Array) -> Array:
+    def record_curvature(
+        self, context: LayerContext, saved: Any, hy: Tensor
+    ) -> tuple[Tensor, Gradients]:
         raise SettingError(
             f"Levenberg-Marquardt needs second derivatives, which {type(self).__name__} does not "
             "give. Use another optimizer or recipe."
@@ -90,6 +99,9 @@ class Custom(Layer):
         return result
 
 
-def _fresh(x: Array, shape: Shape) -> Array:
-    """A copy, so that a layer which writes to its arguments harms nothing."""
-    return samples_first(x, shape).copy()
+def _samples_first(x: Tensor, shape: Shape) -> Tensor:
+    return flatten(x).T.copy().reshape(-1, *shape)
+
+
+def _samples_last(x: Tensor) -> Tensor:
+    return unflatten(x.reshape(len(x), -1).T.copy(), x.shape[1:])

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gpunet.backend.base import Array, Plan
 from gpunet.backend.geometry import Shape
-from gpunet.layers.base import Layer, LayerContext
+from gpunet.backend.tensor import Tensor
+from gpunet.layers.base import Gradients, Layer, LayerContext, flatten, unflatten
 from gpunet.layers.settings import LARGE, bound
 
 
@@ -41,20 +41,16 @@ class Dense(Layer):
         inputs = math.prod(shape)
         return {"weight": self.gain * self._uniform(random, (self.units, inputs), inputs)}
 
-    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Array]:
-        x = plan.flatten(x)
-        y = plan.matmul(context.parameters["weight"].reshape(self.units, -1), x)
-        return context.add_bias(plan, plan.unflatten(y, (self.units,))), x
+    def record_forward(self, context: LayerContext, x: Tensor) -> tuple[Tensor, Tensor]:
+        x, bias = flatten(x), context.parameters["bias"]
+        return unflatten(self._weight(context) @ x + bias[:, None], (self.units,)), x
 
-    def plan_backward(self, plan: Plan, context: LayerContext, saved: Array, dy: Array) -> Array:
-        context.sum_bias(plan, dy)
-        dy = plan.flatten(dy)
-        if context.factors:
-            plan.copy(dy.T, context.factors["dy"])
-            plan.copy(saved.T, context.factors["x"])
-        else:
-            plan.matmul(dy, saved.T, out=context.gradients["weight"].reshape(self.units, -1))
-        if context.first:
-            return None
-        weight = context.parameters["weight"].reshape(self.units, -1)
-        return plan.unflatten(plan.matmul(weight.T, dy), context.input)
+    def record_backward(
+        self, context: LayerContext, saved: Tensor, dy: Tensor
+    ) -> tuple[Tensor, Gradients]:
+        x, dy = saved, flatten(dy)
+        dx = self._weight(context).T @ dy
+        return unflatten(dx, context.input), {"weight": dy @ x.T, "bias": dy.sum(1)}
+
+    def _weight(self, context: LayerContext) -> Tensor:
+        return context.parameters["weight"].reshape(self.units, -1)

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from gpunet.backend.base import Array, Plan
 from gpunet.backend.geometry import Pair, Shape, volume
+from gpunet.backend.tensor import Tensor, constant, equal, where
 from gpunet.errors import NetworkError
-from gpunet.layers.base import Layer, LayerContext, like, per_axis
+from gpunet.layers.base import Gradients, Layer, LayerContext, like, per_axis, per_map
 
-_DOWN, _ACROSS = 0, 2
+_WINDOW = 2, 4
+"""The axes of `Pooling._windows` that run within one window."""
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,20 @@ class Pooling(Layer):
         (maps, height, width), (down, across) = volume(shape), self.window(shape)
         return like(shape, maps, height // down, width // across)
 
-    def _pool(
-        self, plan: Plan, context: LayerContext, ufunc: str, x: Array
-    ) -> tuple[Array, Array, Array]:
-        """Fold each window down and then across. Returns the result, that of the first fold, and
-        a copy of it in parts."""
-        down, across = self.window(context.input)
-        folded = _fold(plan, ufunc, _parts(x, _DOWN, down))
-        columns = plan.copy(_parts(folded, _ACROSS, across))
-        return _fold(plan, ufunc, columns), folded, columns
+    def _windows(self, context: LayerContext, x: Tensor) -> Tensor:
+        """x as (maps, rows, down, columns, across, samples)."""
+        (maps, height, width, samples), (down, across) = x.shape, self.window(context.input)
+        rows, columns = height // down, width // across
+        whole = x[:, : rows * down, : columns * across]
+        return whole.reshape(maps, rows, down, columns, across, samples)
+
+    def _from_windows(self, context: LayerContext, windows: Tensor) -> Tensor:
+        """The inverse of `_windows`, with zeros for the ragged edge."""
+        (maps, height, width), (down, across) = volume(context.input), self.window(context.input)
+        rows, columns, samples = height // down, width // across, windows.shape[-1]
+        windows = windows.broadcast_to(maps, rows, down, columns, across, samples)
+        whole = windows.reshape(maps, rows * down, columns * across, samples)
+        return whole.pad((0, 0, 0, 0), (0, height % down, width % across, 0))
 
 
 @dataclass(frozen=True)
@@ -55,25 +61,16 @@ class Subsample(Pooling):
     def initial(self, shape: Shape, random: np.random.Generator) -> dict[str, Any]:
         return {"weight": 1 / math.prod(self.window(shape))}
 
-    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Array]:
-        sums = self._pool(plan, context, "add", x)[0]
-        y = plan.multiply(sums, context.parameters["weight"][:, None, None])
-        return context.add_bias(plan, y), sums
+    def record_forward(self, context: LayerContext, x: Tensor) -> tuple[Tensor, Tensor]:
+        weight, bias = (per_map(context.parameters[name]) for name in ("weight", "bias"))
+        sums = self._windows(context, x).sum(*_WINDOW)
+        return weight * sums + bias, sums
 
-    def plan_backward(self, plan: Plan, context: LayerContext, saved: Array, dy: Array) -> Array:
-        context.sum_bias(plan, dy)
-        plan.sum_maps(plan.multiply(saved, dy, out=saved), out=context.gradients["weight"])
-        if context.first:
-            return None
-        plan.multiply(dy, context.parameters["weight"][:, None, None], out=dy)
-        down, across = self.window(context.input)
-        dx = plan.maps(context.input, dy.shape[3])
-        top, *others = _parts(dx, _DOWN, down)
-        for part in _parts(top, _ACROSS, across):
-            plan.copy(dy, out=part)
-        for part in others:
-            plan.copy(top, out=part)
-        return dx
+    def record_backward(
+        self, context: LayerContext, saved: Tensor, dy: Tensor
+    ) -> tuple[Tensor, Gradients]:
+        dx = self._from_windows(context, _per_window(per_map(context.parameters["weight"]) * dy))
+        return dx, {"weight": (saved * dy).sum(1, 2, 3), "bias": dy.sum(1, 2, 3)}
 
 
 @dataclass(frozen=True)
@@ -88,54 +85,26 @@ class MaxPool(Pooling):
     def connections(self, shape: Shape) -> int:
         return math.prod(self.output_shape(shape)) * math.prod(self.window(shape))
 
-    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Any]:
-        y, folded, columns = self._pool(plan, context, "maximum", x)
-        return context.add_bias(plan, y), (x, folded, columns)
+    def record_forward(self, context: LayerContext, x: Tensor) -> tuple[Tensor, Any]:
+        windows = self._windows(context, x)
+        y = windows.max(*_WINDOW)
+        return y, (windows, y)
 
-    def plan_backward(self, plan: Plan, context: LayerContext, saved: Any, dy: Array) -> Array:
-        """Each value gives way to its gradient, which halves the memory that a step walks.
-        The layer before does not miss x, since its activation comes after the pooling."""
-        context.sum_bias(plan, dy)
-        if context.first:
-            return None
-        (x, folded, columns), (down, across) = saved, self.window(context.input)
-        _route(plan, columns, dy)
-        for share, part in zip(columns, _parts(folded, _ACROSS, across), strict=True):
-            plan.copy(share, out=part)
-        for ragged in (folded[:, :, dy.shape[2] * across :], x[len(dy) * down :]):
-            if ragged.size:
-                plan.copy(plan.constant(0.0), out=ragged)
-        _route(plan, _parts(x, _DOWN, down), folded)
-        return x
+    def record_backward(
+        self, context: LayerContext, saved: Any, dy: Tensor
+    ) -> tuple[Tensor, Gradients]:
+        (windows, y), (down, across) = saved, self.window(context.input)
+        rank = constant(np.arange(down * across, 0, -1).reshape(across, down).T[:, None, :, None])
+        winner = where(equal(windows, _per_window(y)), rank, 0).max(*_WINDOW)
+        dx = where(equal(rank, _per_window(winner)), _per_window(dy), 0)
+        return self._from_windows(context, dx), {}
 
-    def plan_curvature(self, plan: Plan, context: LayerContext, saved: Any, hy: Array) -> Array:
-        return self.plan_backward(plan, context, saved, hy)  # its slopes are 0 and 1
+    def record_curvature(
+        self, context: LayerContext, saved: Any, hy: Tensor
+    ) -> tuple[Tensor, Gradients]:
+        return self.record_backward(context, saved, hy)  # its derivatives are 0 and 1
 
 
-def _parts(x: Array, axis: int, size: int) -> Array:
-    """A view whose first axis runs over the units of each window along `axis`."""
-    windows = x.shape[axis] // size
-    whole = x[(slice(None),) * axis + (slice(windows * size),)]
-    split = whole.reshape(*x.shape[:axis], windows, size, *x.shape[axis + 1 :])
-    return split.transpose(axis + 1, *(n for n in range(5) if n != axis + 1))
-
-
-def _fold(plan: Plan, ufunc: str, parts: Array) -> Array:
-    first, *others = parts
-    total = plan.apply(ufunc, first, others[0]) if others else plan.copy(first)
-    for part in others[1:]:
-        plan.apply(ufunc, total, part, out=total)
-    return total
-
-
-def _route(plan: Plan, parts: Array, dy: Array) -> None:
-    """Replace the first of each window's parts that no later one exceeds by dy, and the others
-    by zero."""
-    wins = plan.zeros(len(parts) - 1, *dy.shape, dtype=bool)
-    for n, won in enumerate(wins):
-        rest = parts[-1] if n == len(parts) - 2 else _fold(plan, "maximum", parts[n + 1 :])
-        plan.apply("greater_equal", parts[n], rest, out=won)
-    for part, won in zip(parts[:-1], wins, strict=True):
-        dy = plan.subtract(dy, plan.multiply(dy, won, out=part), out=parts[-1])
-    if len(parts) == 1:
-        plan.copy(dy, out=parts[0])
+def _per_window(y: Tensor) -> Tensor:
+    """One value for each window, to broadcast against their units."""
+    return y[:, :, None, :, None]

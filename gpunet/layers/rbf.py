@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from gpunet import codes
-from gpunet.backend.base import Array, Plan
 from gpunet.backend.geometry import Shape
+from gpunet.backend.tensor import Tensor
 from gpunet.errors import NetworkError
-from gpunet.layers.base import Layer, LayerContext
+from gpunet.layers.base import Gradients, Layer, LayerContext, flatten, unflatten
 
 
 @dataclass(frozen=True)
@@ -51,26 +51,26 @@ class Rbf(Layer):
         length = math.prod(shape)
         return {"centres": codes.words(self.code, self.units, length, self.characters, random)}
 
-    def plan_forward(self, plan: Plan, context: LayerContext, x: Array) -> tuple[Array, Array]:
-        # (inputs, units, samples). Expanding the square instead would cancel the leading digits.
-        differences = plan.subtract(
-            plan.flatten(x)[:, None], context.parameters["centres"].T[..., None]
-        )
-        return plan.unflatten(plan.sum(plan.square(differences), 0), (self.units,)), differences
+    def record_forward(self, context: LayerContext, x: Tensor) -> tuple[Tensor, Tensor]:
+        # Expanding the square instead would cancel the leading digits.
+        gaps = self._gaps(context, x)
+        return unflatten((gaps * gaps).sum(1), (self.units,)), x
 
-    def plan_backward(self, plan: Plan, context: LayerContext, saved: Array, dy: Array) -> Array:
-        pulls = plan.multiply(saved, plan.multiply(plan.flatten(dy), 2.0), out=saved)
-        if self.trainable:
-            plan.apply("negative", plan.sum(pulls, 2).T, out=context.gradients["centres"])
-        if context.first:
-            return None
-        ones = plan.constant(np.ones((1, self.units)))
-        return plan.unflatten(plan.matmul(ones, pulls), context.input)
+    def record_backward(
+        self, context: LayerContext, saved: Tensor, dy: Tensor
+    ) -> tuple[Tensor, Gradients]:
+        pulls = self._gaps(context, saved) * (2 * flatten(dy))[:, None]
+        return unflatten(pulls.sum(0), context.input), {"centres": -pulls.sum(2)}
 
-    def plan_curvature(self, plan: Plan, context: LayerContext, saved: Array, hy: Array) -> Array:
+    def record_curvature(
+        self, context: LayerContext, saved: Tensor, hy: Tensor
+    ) -> tuple[Tensor, Gradients]:
         # A distance is a squared error already, so its second derivative is 2 for every input,
-        # and `hy` is the loss's slope by each distance.
-        twice = plan.multiply(plan.flatten(hy), 2.0)
-        if self.trainable:
-            plan.copy(plan.sum(twice, 1)[:, None], out=context.gradients["centres"])
-        return plan.copy(plan.sum(twice, 0), out=plan.maps(context.input, hy.shape[3]))
+        # and `hy` is the loss's derivative by each distance.
+        twice, centres = 2 * flatten(hy), context.parameters["centres"]
+        by_centres = twice.sum(1)[:, None].broadcast_to(*centres.shape)
+        return twice.sum(0).broadcast_to(*saved.shape), {"centres": by_centres}
+
+    def _gaps(self, context: LayerContext, x: Tensor) -> Tensor:
+        """(units, inputs, samples)"""
+        return flatten(x) - context.parameters["centres"][:, :, None]

@@ -11,7 +11,7 @@ from multiprocessing import Pipe
 from typing import TypeVar
 
 from gpunet.backend.cupy.devices import gpu_count
-from gpunet.backend.numpy.cpu import cores
+from gpunet.backend.processor import cores
 from gpunet.engines.choice import Engines
 from gpunet.errors import WorkerError
 from gpunet.sweeps import startup

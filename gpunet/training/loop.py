@@ -55,9 +55,8 @@ def train(
     """
     job, count, position = runs[0].job(transform), len(inputs), runs[0].position
     engine, backend = engines.for_job(job), engines.backend
-    left = runs[0].recipe.epochs * count - position
     with backend.active():
-        trainer = engine.trainer(job, len(runs), left // job.batch_size)
+        trainer = engine.trainer(job, len(runs))
         streamed = inputs.nbytes + targets.nbytes > backend.free_bytes() / 2
         if not streamed:
             trainer.set_data(inputs, targets)
@@ -131,8 +130,8 @@ def _with_step_sizes(
     assert isinstance(optimizer, LevenbergMarquardt)
     size = min(optimizer.samples, len(inputs))
     rows = _random(run.seed, _CURVATURE, epoch).choice(len(inputs), size, replace=False)
-    engines.array.load(run.state[0])
-    h = engines.array.curvature(transform, run.recipe.loss, inputs[rows], targets[rows])
+    engines.recorded.load(run.state[0])
+    h = engines.recorded.curvature(transform, run.recipe.loss, inputs[rows], targets[rows])
     state = run.state.copy()
     state[1, : len(h)] = 1 / (optimizer.mu + h)
     return state

@@ -5,6 +5,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
+from gpunet.backend.tensor import argument
 from gpunet.errors import DeviceError, LimitError
 
 if TYPE_CHECKING:
@@ -67,11 +68,10 @@ def open_gpu(index: int) -> "GpuBackend":
     try:
         backend = GpuBackend(index)
         with backend.active():
-            plan = backend.plan()
-            square = plan.zeros(2, 2)
-            product = plan.matmul(square, plan.copy(square))
-            plan.run()
-            product.get()
+            square = argument("square", (2, 2))
+            arrays = {name: backend.zeros(square.shape) for name in ("square", "product")}
+            backend.plan([(argument("product", (2, 2)), square @ (square + 1))], arrays)()
+            arrays["product"].get()
     except Exception as error:
         raise DeviceError(f"gpu:{index} {_diagnosis(error)}") from error
     return backend

@@ -2,7 +2,7 @@
 
 Called one by one, Adam's update is a dozen launches and as many trips through memory. A plan knows
 the whole run in advance, so here each thread takes one element through all of it in registers.
-Sizes and strides arrive at run time: a kernel's source depends on the operations alone.
+Sizes and strides arrive at run time: a kernel's source depends on little but the operations.
 """
 
 import math
@@ -15,20 +15,9 @@ from gpunet.backend.base import Array
 from gpunet.backend.cupy.kernels import C_TYPES
 from gpunet.backend.geometry import Shape
 
-OPERATIONS = {
-    "add",
-    "subtract",
-    "multiply",
-    "divide",
-    "maximum",
-    "minimum",
-    "equal",
-    "greater_equal",
-}
-OPERATIONS |= {"copy", "negative", "square", "sqrt", "exp", "log", "tanh", "floor", "ceil"}
-"""Those of cuda/array/threads.cuh."""
+_AXES = 4
+"""A kernel walks so many, or a multiple."""
 
-AXES = 4
 _MOST_STEPS = 24
 _C_NAMES = {np.dtype(scalar): name for name, scalar in C_TYPES.items()}
 
@@ -53,7 +42,6 @@ class View:
         strides = [0] * (len(shape) - array.ndim) + [s // array.itemsize * (n > 1) for n, s in own]
         axes = [axis for axis, length in enumerate(shape) if length > 1]
         origin = array[(*[0] * array.ndim, None)]
-        origin = origin.view(np.uint8) if array.dtype == bool else origin
         lengths, steps = (tuple(values[axis] for axis in axes) for values in (shape, strides))
         return cls(origin.data.ptr, origin.dtype, lengths, steps, origin)
 
@@ -128,7 +116,9 @@ class Chain:
                 axes[-1][0] *= axis[0]
             else:
                 axes.append(axis)
-        return np.transpose(axes + [[1] + [0] * len(views)] * (AXES - len(axes)))
+        return np.transpose(
+            axes + [[1] + [0] * len(views)] * (-len(axes) % _AXES if axes else _AXES)
+        )
 
     def source(self) -> str:
         """The kernel `elementwise(layout, *views, *constants)`. Each array is read at most once
@@ -154,6 +144,5 @@ class Chain:
         lines += [f"a{n}[element.in({n})] = x{n};" for n in written]
         body = "".join(f"    {line}\n" for line in lines)
         signature = f"elementwise(const int* layout, {', '.join(parameters)})"
-        return (
-            f'#include "array/elementwise.cuh"\nextern "C" __global__ void {signature} {{\n{body}}}'
-        )
+        head = f'constexpr int AXES = {self.layout().shape[1]};\n#include "array/elementwise.cuh"'
+        return f'{head}\nextern "C" __global__ void {signature} {{\n{body}}}'

@@ -71,7 +71,7 @@ class FusedEngine(Engine):
         gradient = self.layout.unpack(to_host(state[0, 1]))[: self.network.parameters]
         return stretch.summed_losses()[0] / count, gradient
 
-    def trainer(self, job: Job, models: int = 1, steps: int = 0) -> Trainer:
+    def trainer(self, job: Job, models: int = 1) -> Trainer:
         return FusedTrainer(self, job, models)
 
     def zeros(self, *shape: int) -> Array:

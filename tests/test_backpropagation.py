@@ -13,7 +13,7 @@ POOLED = Network((1, 8, 8), [Conv(2, 3, activation="relu"), MaxPool(2), Dense(3)
 CASES = {
     "xor": lambda: (networks.three_layer(2, 4, 1), XOR, {"recipe": "backprop"}),
     "features in odd units": lambda: (networks.mlp(4, (5,), 3), blobs(12), {}),
-    "prices": lambda: (networks.mlp(2, (3,), 1), (XOR[0], [900, 1500, 1200, 700]), {}),
+    "prices": lambda: (networks.mlp(2, (3,), 1), ([[1, 7], [2, 3], [9, 4]], [900, 1500, 700]), {}),
     "one-hot values": lambda: (
         networks.linear(2, 2),
         (XOR[0], np.eye(2)[[0, 1, 1, 1]]),

@@ -62,9 +62,7 @@ def backpropagate(
     network, transform, engine = state.network, data.inputs.transform, engines.array
     with engine.backend.active():
         engine.load(state.vector)
-        mean, gradient, passes = engine.backpropagate(  # type: ignore[attr-defined]
-            transform, loss, data.stored, data.targets
-        )
+        mean, gradient, passes = engine.backpropagate(transform, loss, data.stored, data.targets)
     return Backpropagation(
         beside(samples, _network_inputs(to_host(data.stored), transform, network.input_shape)),
         beside(samples, data.targets),

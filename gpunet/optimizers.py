@@ -7,20 +7,19 @@ step, so that a device needs no counter and no power function.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
 from gpunet.backend.base import Array
 from gpunet.backend.tensor import Tensor, sqrt
-from gpunet.layers.settings import LARGE, bound
+from gpunet.keywords import explained
+from gpunet.layers.settings import LARGE, Named, bound
 
 _BELOW_ONE = 0.999999
+_WHERE_THE_RATE_GOES = "The learning rate goes to fit: model.fit(..., lr=0.001)."
 
 
-class Optimizer(ABC):
-    name: ClassVar[str]
-
+class Optimizer(Named, ABC):
     @property
     @abstractmethod
     def slots(self) -> int:
@@ -35,7 +34,8 @@ class Optimizer(ABC):
         """The new `w`, and then the new `state`. `c` holds the step's coefficients."""
 
 
-@dataclass(frozen=True)
+@explained(_WHERE_THE_RATE_GOES)
+@dataclass(frozen=True, kw_only=True)
 class Sgd(Optimizer):
     """v = momentum * v + g; w -= rate * v. Without momentum, plain gradient descent."""
 
@@ -57,7 +57,8 @@ class Sgd(Optimizer):
         return [w - rate * v, v]
 
 
-@dataclass(frozen=True)
+@explained(_WHERE_THE_RATE_GOES)
+@dataclass(frozen=True, kw_only=True)
 class Adam(Optimizer):
     """Adam with decoupled weight decay:
     w = (1 - rate * decay) * w - rate * mean(g) / (sqrt(mean(g^2)) + epsilon).
@@ -92,7 +93,8 @@ class Adam(Optimizer):
         return [keep * w - step * (m / (sqrt(v) + epsilon)), m, v]
 
 
-@dataclass(frozen=True)
+@explained(_WHERE_THE_RATE_GOES)
+@dataclass(frozen=True, kw_only=True)
 class LevenbergMarquardt(Optimizer):
     """Stochastic diagonal Levenberg-Marquardt: w -= rate / (mu + h) * g.
 
@@ -115,3 +117,8 @@ class LevenbergMarquardt(Optimizer):
     def update(self, w: Tensor, g: Tensor, state: Sequence[Tensor], c: Tensor) -> list[Tensor]:
         rate, step_sizes = c[0], state[0]
         return [w - rate * (step_sizes * g), step_sizes]
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {
+    kind.name: kind for kind in (Sgd, Adam, LevenbergMarquardt)
+}

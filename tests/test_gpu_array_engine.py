@@ -1,6 +1,5 @@
 """The array engine computes on CuPy what it computes on NumPy."""
 
-
 import numpy as np
 import pytest
 import strategies

@@ -2,14 +2,14 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpunet.backend.tensor import Assignment, Tensor
+from gpunet.backend.tensor import Assignment, Tensor, argument
 
 Array: TypeAlias = Any
 """A NumPy or a CuPy array."""
@@ -81,6 +81,17 @@ class Backend(ABC):
     @abstractmethod
     def put(self, array: Array) -> Array:
         """A host or device array on this device, contiguous; not copied if it already is."""
+
+    def evaluate(self, record: Callable[..., Iterable[Tensor]], *arrays: Array) -> list[Array]:
+        """Compute, once, the tensors that `record` makes of a tensor for each of these arrays."""
+        given = {f"operand{n}": self.put(x.astype(self.dtype)) for n, x in enumerate(arrays)}
+        values = list(
+            record(*(argument(name, x.shape) for name, x in zip(given, arrays, strict=True)))
+        )
+        results = {f"result{n}": self.zeros(x.shape) for n, x in enumerate(values)}
+        targets = (argument(name, x.shape) for name, x in results.items())
+        self.plan(list(zip(targets, values, strict=True)), given | results)()
+        return list(results.values())
 
     def zeros(self, shape: tuple[int, ...], dtype: str = "float") -> Array:
         return self.xp.zeros(shape, self.type_of(dtype))

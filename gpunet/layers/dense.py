@@ -8,10 +8,12 @@ import numpy as np
 
 from gpunet.backend.geometry import Shape
 from gpunet.backend.tensor import Tensor
+from gpunet.keywords import explained
 from gpunet.layers.base import Gradients, Layer, LayerContext, flatten, unflatten
 from gpunet.layers.settings import LARGE, bound
 
 
+@explained()
 @dataclass(frozen=True)
 class Dense(Layer):
     """y = weight @ x + bias, with the input flattened.

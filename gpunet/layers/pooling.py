@@ -9,10 +9,12 @@ import numpy as np
 from gpunet.backend.geometry import Pair, Shape, volume
 from gpunet.backend.tensor import Tensor, constant, equal, where
 from gpunet.errors import NetworkError
+from gpunet.keywords import explained
 from gpunet.layers.base import Gradients, Layer, LayerContext, like, per_axis, per_map
 
 _WINDOW = 2, 4
 """The axes of `Pooling._windows` that run within one window."""
+_NO_STRIDE = "A pooling layer's stride is always its size."
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Pooling(Layer):
         return whole.pad((0, 0, 0, 0), (0, height % down, width % across, 0))
 
 
+@explained(_NO_STRIDE)
 @dataclass(frozen=True)
 class Subsample(Pooling):
     """LeNet's trainable pooling: y = weight * (sum of a window) + bias, per map."""
@@ -73,6 +76,7 @@ class Subsample(Pooling):
         return dx, {"weight": (saved * dy).sum(1, 2, 3), "bias": dy.sum(1, 2, 3)}
 
 
+@explained(_NO_STRIDE)
 @dataclass(frozen=True)
 class MaxPool(Pooling):
     """y = the largest value of a window. Of equal values the leftmost, then the topmost, wins."""

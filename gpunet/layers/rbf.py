@@ -10,9 +10,11 @@ from gpunet import codes
 from gpunet.backend.geometry import Shape
 from gpunet.backend.tensor import Tensor
 from gpunet.errors import NetworkError
+from gpunet.keywords import explained
 from gpunet.layers.base import Gradients, Layer, LayerContext, flatten, unflatten
 
 
+@explained()
 @dataclass(frozen=True)
 class Rbf(Layer):
     """Euclidean radial basis functions: y_i = sum_j (x_j - centres_ij)^2. The smallest wins.

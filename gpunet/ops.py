@@ -10,7 +10,7 @@ import numpy as np
 from gpunet.backend.base import Array, Backend, on_gpu
 from gpunet.backend.geometry import Geometry, Shape
 from gpunet.backend.numpy.cpu import CpuBackend
-from gpunet.backend.tensor import Tensor, argument, convolve
+from gpunet.backend.tensor import Tensor, convolve
 from gpunet.core.network import Network
 from gpunet.core.samples import numeric
 from gpunet.errors import DataError
@@ -95,10 +95,10 @@ def _run(record: Callable[..., Tensor], *arrays: Array) -> Array:
         backend: Backend = GpuBackend(arrays[0].device.id)
     else:
         backend = CpuBackend(dtype=np.result_type(np.float32, *(a.dtype for a in arrays)))
-    result = record(*(argument(str(n), array.shape) for n, array in enumerate(arrays)))
-    result = result.transpose(len(result.shape) - 1, *range(len(result.shape) - 1))
+
+    def samples_first(*operands: Tensor) -> list[Tensor]:
+        result = record(*operands)
+        return [result.transpose(len(result.shape) - 1, *range(len(result.shape) - 1))]
+
     with backend.active():
-        given = {str(n): backend.put(array.astype(backend.dtype)) for n, array in enumerate(arrays)}
-        given["result"] = backend.zeros(result.shape)
-        backend.plan([(argument("result", result.shape), result)], given)()
-        return given["result"]
+        return backend.evaluate(samples_first, *arrays)[0]

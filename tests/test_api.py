@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-
 from examples import blobs
+
 from gpunet import Ensemble, Model, Network, Recipe, load, networks
 from gpunet.engines.choice import gpu_index
 from gpunet.errors import NetworkError, SettingError

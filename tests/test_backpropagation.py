@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-
 from examples import bars, blobs, digits
+
 from gpunet import Model, Network, networks
 from gpunet.layers import Conv, Dense, MaxPool
 from gpunet.optimizers import Sgd

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import strategies
+from examples import bars, blobs, opened, refusal, run, save_bars
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import distance
 
 import gpunet
-from examples import bars, blobs, opened, refusal, run, save_bars
 from gpunet import Model, Network, check_gradients
 from gpunet.errors import ModelFileError, NetworkError, SettingError
 from gpunet.layers import Conv, Custom, Dense, Rbf

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import strategies
 from emulator import build, nvrtc
-from graphs import evaluate, every_operation
+from graphs import every_operation
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -45,7 +45,7 @@ def assert_agree(record, arrays, device=None):
     """record(*tensors) gives tensors that the GPU computes as NumPy does in float64."""
     results = []
     for backend in (device or GpuBackend(), CpuBackend(1, np.float64)):
-        results.append(list(map(to_host, evaluate(backend, record, *arrays))))
+        results.append(list(map(to_host, backend.evaluate(record, *arrays))))
     for actual, expected in zip(*results, strict=True):
         scale = 1 + np.abs(np.nan_to_num(expected.astype(float), posinf=0, neginf=0)).max()
         np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5 * scale)
@@ -178,7 +178,7 @@ def test_nvrtc_compiles_the_array_kernels_with_no_local_memory(architecture, emu
     monkeypatch.setattr(build, "load", lambda source: sources.add(source) or load(source))
     network = networks.lenet5_modern((1, 20, 20))
     Trial(network).difference(ArrayEngine(network, GpuBackend()))
-    evaluate(GpuBackend(), every_operation, np.ones(4), np.ones(4))
+    GpuBackend().evaluate(every_operation, np.ones(4), np.ones(4))
     assert len(sources) > 10
     for source in sources:
         compiled = nvrtc.compile_for(source, architecture)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import reference
 import strategies
+from examples import digits, lenet
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import distance
 
-from examples import digits, lenet
 from gpunet import Model, Network, networks, ops
 from gpunet.errors import DataError, LimitError, NetworkError
 from gpunet.layers import Conv, Dense, MaxPool

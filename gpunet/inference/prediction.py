@@ -9,7 +9,6 @@ import numpy as np
 
 from gpunet.backend.base import Array, to_host
 from gpunet.backend.numpy.cpu import CpuBackend
-from gpunet.backend.tensor import argument
 from gpunet.core import scaling, targets
 from gpunet.core.loss_choice import usual_loss
 from gpunet.core.samples import arrange, chunks, numeric
@@ -112,10 +111,8 @@ def summed_loss(state: ModelState, y: Array, encoded: Array) -> float:
     if isinstance(loss := loss_of(state), AbsentLoss):
         return math.nan
     wanted = np.arange(y.shape[1]) == encoded[:, None] if encoded.ndim == 1 else encoded
-    arrays = {"y": y.T.copy(), "t": wanted.T.copy(), "losses": np.empty(len(y))}
-    *operands, losses = (argument(name, array.shape) for name, array in arrays.items())
-    CpuBackend(dtype=np.float64).plan([(losses, loss.value_and_gradient(*operands)[0])], arrays)()
-    return float(arrays["losses"].sum())
+    losses, _ = CpuBackend(1, np.float64).evaluate(loss.value_and_gradient, y.T, wanted.T)
+    return float(losses.sum())
 
 
 def probabilities(state: ModelState, y: Array) -> Array:

@@ -5,12 +5,11 @@ import numpy as np
 from gpunet.backend.base import Array
 from gpunet.backend.geometry import Shape, volume
 from gpunet.backend.numpy.cpu import CpuBackend
-from gpunet.backend.tensor import Tensor, argument
+from gpunet.backend.tensor import Tensor
 from gpunet.core.network import Network
 from gpunet.errors import NetworkError
 from gpunet.layers.base import Layer, LayerContext
 
-_X, _DY, _RESULT = "<x>", "<dy>", "<result>"
 _SAMPLES = 3
 _DIRECTIONS = 8
 _NUDGES = (1e-6, 1e-8)
@@ -29,27 +28,23 @@ def check_gradients(
     network.check_size()
     stage = network.stages[0]
     start = network.views(network.initial(random))
-    arrays = {
+    parameters = {
         name: np.asarray(start[f"{stage.name}.{name}"] + 0.3 * random.standard_normal(shape))
         for name, shape in stage.parameter_shapes.items()
     }
-    context = LayerContext(
-        stage.input, {n: argument(n, value.shape) for n, value in arrays.items()}
-    )
-    x, dy = (
-        argument(n, (*volume(s), _SAMPLES)) for n, s in ((_X, stage.input), (_DY, stage.output))
-    )
-    arrays |= {_X: random.standard_normal(x.shape), _DY: random.standard_normal(dy.shape)}
-    y, saved = layer.record_forward(context, x)
-    dx, gradients = layer.record_backward(context, saved, dy)
+    x, dy = (random.standard_normal((*volume(s), _SAMPLES)) for s in (stage.input, stage.output))
+    checked = [("input", x), *(parameters.items() if layer.learns else ())]
 
-    def evaluate(value: Tensor) -> Array:
-        result = np.empty(value.shape)
-        assignment = argument(_RESULT, value.shape), value
-        CpuBackend(1, np.float64).plan([assignment], arrays | {_RESULT: result})()
-        return result
+    def passes(x: Tensor, dy: Tensor, *values: Tensor) -> list[Tensor]:
+        """y * dy, and the gradients of its sum."""
+        context = LayerContext(stage.input, dict(zip(parameters, values, strict=True)))
+        y, saved = layer.record_forward(context, x)
+        dx, by_name = layer.record_backward(context, saved, dy)
+        return [y * dy, dx, *(by_name[name] for name, _ in checked[1:])]
 
-    noise = 1e-4 * abs(evaluate(y * dy)).sum() + 1e-300  # derivatives below this drown in rounding
+    backend, arrays = CpuBackend(1, np.float64), (x, dy, *parameters.values())
+    products, *gradients = backend.evaluate(passes, *arrays)
+    noise = 1e-4 * abs(products).sum() + 1e-300  # derivatives below this drown in rounding
 
     def error(value: Array, gradient: Array, nudge: float) -> float:
         origin, derivatives = value.copy(), []
@@ -57,16 +52,14 @@ def check_gradients(
             direction, ends = random.standard_normal(value.shape), []
             for step in (nudge, -nudge):
                 value[...] = origin + step * direction
-                ends.append(evaluate(y * dy).sum())
-            derivatives.append(((ends[0] - ends[1]) / (2 * nudge), (gradient * direction).sum()))
+                ends.append(backend.evaluate(lambda *each: passes(*each)[:1], *arrays)[0].sum())
+            derivatives.append(((ends[0] - ends[1]) / (2 * nudge), np.vdot(gradient, direction)))
         value[...] = origin
         measured, claimed = np.transpose(derivatives)
         return float(abs(measured - claimed).max() / max(np.abs(derivatives).max(), noise))
 
     errors = {}
-    for key, by_key in ({_X: dx} | (gradients if layer.learns else {})).items():
-        name, value = "input" if key == _X else key, arrays[key]
-        gradient = evaluate(by_key).reshape(value.shape)
+    for (name, value), gradient in zip(checked, gradients, strict=True):
         for nudge in _NUDGES:
             errors[name] = error(value, gradient, nudge)
             if errors[name] <= tolerance:

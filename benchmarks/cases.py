@@ -61,11 +61,11 @@ class Case:
             return 2 * network.connections
         return 6 * network.connections - 2 * network.stages[0].connections
 
-    def model(self, device: str) -> gpunet.Model:
+    def model(self, device: str, engine: str = "auto") -> gpunet.Model:
         """The same weights every time, and pixels scaled as after training."""
         state = gpunet.Model(self.network, device="cpu").state
         scaling = Pixels(self.data()[0].shape[1:])
-        return gpunet.Model(replace(state, scaling=scaling), device=device)
+        return gpunet.Model(replace(state, scaling=scaling), device=device, engine=engine)
 
     def data(self) -> tuple[Array, Array]:
         """(N, C, H, W) bytes and N labels, where N is a whole number of batches."""

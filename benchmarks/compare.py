@@ -14,11 +14,9 @@ from pathlib import Path
 import click
 import commands
 import report
-from cases import ADAM, BATCHES, LENET5_BATCHES, NETWORKS, WHOLE_SET, Case
+from cases import BATCHES, LENET5_BATCHES, NETWORKS, WHOLE_SET, Case
 from lowering import has_convolutions
 from timing import Arena, Entrant, Host, Row
-
-from gpunet.engines.array import joining_pays
 
 TASKS = ("train", "infer", "commands")
 LIBRARIES = ("gpunet", "PyTorch", "JAX", "onnxruntime")
@@ -50,8 +48,6 @@ def entrants(case: Case, results: Row) -> Iterator[Entrant]:
         yield Entrant(Host("gpunet"), "CLI", samples)
     if case.task == "train":
         yield Entrant(Host("gpunet"), "distorted", case.batch)
-        if case.device == "cpu" and joining_pays(case.network, ADAM, case.batch, steps=10**9):
-            yield Entrant(Host("gpunet"), "with Numba", case.batch)
     small = case.batch * case.network.connections <= SMALL_STEP
     for library, method in methods(case):
         hosts = [Host(library)]

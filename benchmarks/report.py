@@ -19,7 +19,6 @@ LEGEND = f"""\
 - Training is `Model.fit` from its first progress report to its last. Inference is one call of
   `Model.outputs` per batch; "all" is the whole set in one call, against each peer's best batch.
 - "peak" is gpunet's and the fastest peer's arithmetic as a share of the best matrix product.
-- "with Numba" is the speed and the ratio of a long run with that extra, where gpunet uses it.
 - "distorted" is the extra time when every sample is distorted.
 - "CLI" is a new process each time. It reads an uncompressed `.npz`. For `gpunet train`: the speed
   that it prints for a run of about a second, then the rest of its time, with 16 test samples. For
@@ -145,13 +144,10 @@ def _summary(entries: list[Row], peak: float) -> str:
         figures = [_figure(ours), _figure(peer), who, _verdict(ratio(entry)), " / ".join(shares)]
         command = named(entry, "gpunet CLI")
         through_cli = f"{_figure(command)}, {command['note']}" if command else "-"
-        joined = named(entry, "gpunet with Numba")
-        gain = _verdict(_speed(joined) / _speed(peer)) if joined and peer else "-"
-        with_numba = f"{_figure(joined)}, {gain}" if joined else "-"
-        return [_label(entry), *figures, *[with_numba, extra] * training, through_cli]
+        return [_label(entry), *figures, *[extra] * training, through_cli]
 
     header = ["network, batch", "gpunet", "fastest peer", "which", "ratio", "peak"]
-    header += ["with Numba", "distorted"] * training + ["CLI"]
+    header += ["distorted"] * training + ["CLI"]
     ratios = [value for value in map(ratio, entries) if value]
     score = f"gpunet is ahead in {sum(value >= 1 for value in ratios)} of {len(ratios)} cases."
     return f"{score}\n\n{_table(header, map(cells, entries))}"

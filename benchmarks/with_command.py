@@ -45,7 +45,7 @@ class Command(Contestant):
 class Training(Command):
     """The speed is the one that `gpunet train` prints. The note gives the rest of its time."""
 
-    turns = 8.0  # a new process begins with threads, and with no plans
+    turns = 8.0  # a new process has its code to load, and its workers to start
 
     def trial(self) -> Trial:
         self.train(self.case.batch, TRIAL_STEPS)

@@ -1,11 +1,10 @@
 """gpunet, through its public API and from raw bytes."""
 
-import math
 import time
 from collections.abc import Callable
+from importlib.metadata import version
 from itertools import cycle, islice
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import with_command
@@ -13,9 +12,9 @@ from cases import Case
 from contestant import TRIAL_STEPS, Contestant, Trial
 from threadpoolctl import threadpool_info
 
+from gpunet import Model
 from gpunet.backend.base import Array, to_host
 from gpunet.core.state import Epoch
-from gpunet.engines import array as array_engine
 
 FEWEST_SAMPLES = 256
 """A shorter `fit` would time its set-up, not its steps."""
@@ -27,7 +26,8 @@ def start(device: str, one_thread: bool, tf32: bool) -> str:
         for pool in threadpool_info()
         if pool["user_api"] == "blas"
     ]
-    return f"on NumPy {np.__version__} with {'; '.join(blas) or 'an unknown BLAS'}"
+    numpy = f"NumPy {np.__version__} with {'; '.join(blas) or 'an unknown BLAS'}"
+    return f"on llvmlite {version('llvmlite')}; the product on {numpy}"
 
 
 def product(matrix: Array, device: str) -> Callable[[], object]:
@@ -39,17 +39,18 @@ def build(case: Case, method: str) -> Contestant:
     if method == "CLI":
         return (with_command.Inference if case.task == "infer" else with_command.Training)(case)
     if case.task == "infer":
-        return Inference(case, case.device)
-    return Training(case, case.device, method)
+        return Inference(case, case.model(case.device))
+    return Training(case, case.model(case.device), method)
 
 
 def reference(case: Case) -> Trial:
-    return (Inference if case.task == "infer" else Training)(case, "cpu").trial()
+    model = case.model("cpu", engine="array")
+    return (Inference if case.task == "infer" else Training)(case, model).trial()
 
 
 class Inference(Contestant):
-    def __init__(self, case: Case, device: str) -> None:
-        self.model, self.batches = case.model(device), list(_put(case.batched()[0], device))
+    def __init__(self, case: Case, model: Model) -> None:
+        self.model, self.batches = model, list(_put(case.batched()[0], model.device))
         self.note = f"{self.model.engines.pick(case.batch).name} engine"
 
     def trial(self) -> Trial:
@@ -70,13 +71,11 @@ class Training(Contestant):
 
     turns = 2.5  # a `fit` also copies its state in and out, which the peers never do
 
-    def __init__(self, case: Case, device: str, method: str = "") -> None:
-        self.model, self.recipe = case.model(device), case.recipe
+    def __init__(self, case: Case, model: Model, method: str = "") -> None:
+        self.model, self.recipe = model, case.recipe
         self.distort = float(method == "distorted")
-        # A turn stands for a long run, with or without Numba. Like a peer, it compiles beforehand.
-        self.joined_from = 0 if method == "with Numba" else math.inf
         self.case, (images, self.labels) = case, case.data()
-        self.images = _put(images, device)
+        self.images = _put(images, model.device)
         self.per_epoch = len(self.images) // case.batch
 
     def trial(self) -> Trial:
@@ -87,8 +86,7 @@ class Training(Contestant):
 
     def fit(self, used: slice, **settings: Any) -> list[Epoch]:
         images, labels = self.images[used], self.labels[used]
-        with patch.object(array_engine, "JOINED_UPDATES", self.joined_from):
-            return self.model.fit(images, labels, recipe=self.recipe, **settings)
+        return self.model.fit(images, labels, recipe=self.recipe, **settings)
 
     def possible(self, steps: int) -> int:
         return self.case.whole_epochs(max(steps, FEWEST_SAMPLES // self.recipe.batch_size))

@@ -62,11 +62,12 @@ class Forward:
 def _scaled_and_padded(x: Tensor, transform: InputTransform, shape: Shape) -> Tensor:
     if (transform.scale, transform.offset) != (1, 0):
         x = transform.scale * x + transform.offset
-    x = x.copy() if len(shape) == 1 or x.shape[:3] == volume(shape) else x
     if len(shape) == 1:
-        return unflatten(x, shape)
-    spare = [*(a - b for a, b in zip(volume(shape), transform.shape, strict=True)), 0]
-    return x.pad([n // 2 for n in spare], [n - n // 2 for n in spare], transform.offset)
+        x = unflatten(x, shape)
+    elif x.shape[:3] != volume(shape):
+        spare = [*(a - b for a, b in zip(volume(shape), transform.shape, strict=True)), 0]
+        x = x.pad([n // 2 for n in spare], [n - n // 2 for n in spare], transform.offset)
+    return x.copy() if x.unshaped.op == "transpose" else x
 
 
 class Backward:

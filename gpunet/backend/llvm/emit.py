@@ -1,6 +1,7 @@
 """A scheduled kernel as an LLVM function of (task, tasks, *buffers)."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from itertools import groupby, product
 
 from gpunet.backend.llvm.arithmetic import Arithmetic
@@ -102,10 +103,7 @@ class _Emitter:
             (kernel.reduction, p): s for p, s in zip(points, sums, strict=False) if kernel.reduction
         }
         strided: dict[Access, dict[int, tuple[Value, int]]] = {}
-        for point in points:
-            values = [
-                self._v.astype(self._value(v, point), a.buffer.dtype) for a, v in kernel.stores
-            ]
+        for point, values in self._results(points):
             for (access, _), value in zip(kernel.stores, values, strict=True):
                 start, stride = (
                     _shift(access.index, point),
@@ -119,6 +117,17 @@ class _Emitter:
         for access, cells in strided.items():
             self._store(access, cells)
         return None
+
+    def _results(self, points: list[Point]) -> Iterator[tuple[Point, list[Value]]]:
+        """The values to store, a few points at a time."""
+        stores, size = self._kernel.stores, self._schedule.interleaved
+        for some in (points[n : n + size] for n in range(0, len(points), size)):
+            with self.f.interleaved() if size > 1 else nullcontext():
+                values = [
+                    [self._v.astype(self._value(value, point), to.buffer.dtype) for to, value in stores]
+                    for point in some
+                ]
+            yield from zip(some, values, strict=True)
 
     def _reduce(self, reduction: Expression, points: list[Point]) -> list[Value]:
         f, v, axes = self.f, self._v, list(self._kernel.reduced)

@@ -16,7 +16,7 @@ from gpunet.backend.geometry import Shape
 from gpunet.backend.llvm import primitives
 from gpunet.backend.llvm.kernels import Access, Axis, Buffer, Call, Expression, Index, Kernel, flat
 from gpunet.backend.llvm.primitives import REDUCTIONS, Place
-from gpunet.backend.tensor import ELEMENTWISE, VIEWS, Assignment, Tensor, in_order, splits
+from gpunet.backend.tensor import ELEMENTWISE, LEAVES, VIEWS, Assignment, Tensor, in_order, splits
 
 Group = Sequence[Assignment]
 """Assignments of one shape, which are made together. No group may read another's targets."""
@@ -69,13 +69,23 @@ class _Fusion:
         self._buffers: dict[Tensor, Buffer] = {}
         self._maps_apart = _spaced_maps(graph)
         self._needs_buffer = {x for node in graph for x in _addressed(node)}
-        results = [self._assign(group) for group in groups]
+        results = [self._assign(group) for group in groups if not self._stored_in_place(group)]
         steps = [step for node in reversed(graph) for step in reversed(self._visit(node))][::-1]
         # Each result follows the last step that it needs, while that step's values are in cache.
         ready = {buffer: n for n, step in enumerate(steps) for buffer in step.writes}
         order = [(n, step) for n, step in enumerate(steps)]
         order += [(max((ready.get(b, -1) for b in k.reads), default=-1), k) for k in results]
         self.steps = [step for _, step in sorted(order, key=lambda pair: pair[0])]
+
+    def _stored_in_place(self, group: Group) -> bool:
+        """Make a lone value's buffer its target, so that one with further users is not copied."""
+        target, node = group[0][0], group[0][1].unshaped
+        if len(group) > 1 or node.op in LEAVES or node.op in VIEWS or node in self._buffers:
+            return False
+        self._buffers[node] = self._buffer(target)
+        self._needs_buffer.add(node)
+        self._maps_apart.pop(node, None)
+        return True
 
     def _assign(self, group: Group) -> Kernel:
         kernel, place = _loops(group[0][0].shape)

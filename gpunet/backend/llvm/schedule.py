@@ -6,7 +6,7 @@ processor. With samples innermost the count puts them along the vector; for a si
 finds a row, or the terms of a sum.
 """
 
-import math
+import math,os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -33,16 +33,22 @@ _CYCLES = {"same": 0, "number": 0, "load": 0, "tanh": 7, "exp": 9, "log": 10}
 _CYCLES |= {"sqrt": 5, "divide": 4, "gather": 8}
 """Of one vector. Any other operation takes half a cycle."""
 
+_LONG = {"tanh", "exp", "sqrt"}
+"""Operations that take far longer to finish than to start."""
+
 _UNROLLED = 4
 """Turns of an element-wise kernel's short loops, so that a window's units share their work."""
 
 _LONGEST_SLIDE = 7
 """The taps of a kernel's row, which are held in registers while the inputs pass by."""
 
-_CACHES = ((24_000, 24), (350_000, 12))
+_CACHES = ((24_000, 32, 0), (350_000, 20, int(os.environ.get("SU",64))))
 """The bytes to count on in the first two levels, and how many a cycle come from the next."""
 
 _LINE = 16
+
+_WAY, _WAYS = 1024, int(os.environ.get("WAYS",7))
+"""Of rows that lie a multiple of so many values apart, the first cache holds only so many."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,15 @@ class Schedule:
     """The outer loops, the outermost first."""
     shared: Axis | None = None
     """The loop that tasks divide among them."""
+
+    @property
+    def interleaved(self) -> int:
+        """How many of a tile's results are finished side by side."""
+        return _interleaved(self.kernel)
+
+
+def _interleaved(kernel: Kernel) -> int:
+    return int(os.environ.get("IL",4)) if any(each.op in _LONG for each in kernel.epilogue) else 1
 
 
 def schedule(kernel: Kernel, target: Target) -> list[Schedule]:
@@ -94,7 +109,7 @@ def _or_none(axes: list[Axis]) -> list[Axis | None]:
 
 def _access_cycles(index: Index, vector: Axis | None, width: int) -> float:
     stride = index.stride(vector)
-    return 0.5 if stride in (0, 1) else 1.5 if stride == 2 else 0.8 * width
+    return 0.5 if stride in (0, 1) else 1.5 if stride == 2 else 1.2 * width
 
 
 def _operation_cycles(expressions: Iterable[Expression]) -> float:
@@ -120,6 +135,9 @@ def _elementwise(kernel: Kernel, target: Target) -> Schedule:
             turns = math.ceil(extent / lanes) if axis is vector else kernel.axes[axis]
             if axis is not vector and turns * math.prod(tile.values()) <= _UNROLLED:
                 tile[axis] = turns
+        if (side_by_side := _interleaved(kernel)) > math.prod(tile.values()):
+            longest = max(list(kernel.axes)[-2:], key=kernel.axes.__getitem__, default=None)
+            tile |= {longest: side_by_side} if longest and longest not in tile else {}
         candidates.append(Schedule(kernel, vector, vectors * cycles, tile, across))
     return min(candidates, key=lambda each: each.cycles)
 
@@ -143,9 +161,12 @@ class _Reduction:
         promising = sorted(free, key=lambda axis: self._cycles(axis, {}, latency=0))[:3]
         ragged = {a for axis in kernel.reduced if axis.limit for a in axis.limit.index.axes}
         for vector in _or_none(promising):
-            slides = last is not vector and not last.limit and self._extents[last] <= _LONGEST_SLIDE
+            if last is vector:
+                slides = [n for n in (2, 3, 4, 5) if self._turns(last, vector) % n == 0]
+            else:
+                slides = [n for n in [self._extents[last]] if n <= _LONGEST_SLIDE and not last.limit]
             for tile in self._tiles([axis for axis in kernel.axes if axis not in ragged], vector):
-                for unrolled in (tile, tile | {last: self._extents[last]})[: 1 + slides]:
+                for unrolled in (tile, *(tile | {last: n} for n in slides)):
                     if self._registers(vector, unrolled) <= self._target.registers or not unrolled:
                         cycles = self._cycles(vector, unrolled, 0.3 * self._target.registers)
                         yield Schedule(kernel, vector, cycles, unrolled)
@@ -189,6 +210,8 @@ class _Reduction:
             self._loads(index, vector, tile) * _access_cycles(index, vector, width)
             for index in self._factors
         )
+        if any(n > _WAYS and index.stride(axis) % _WAY == 0 != index.stride(axis) for axis, n in tile.items() for index in self._factors):
+            loading *= 3
         turn = max(terms * self._arithmetic, loading, latency * terms / sums) + 0.15 * loading + 0.3
 
         def tiles(axis: Axis) -> float:
@@ -215,8 +238,8 @@ def _strides(index: Index, turns: Tile, steps: Tile) -> dict[object, int]:
     return places
 
 
-def _footprint(accesses: Iterable[Access], extents: Tile) -> float:
-    """About how many bytes of cache these loops touch."""
+def _footprint(accesses: Iterable[Access], extents: Tile, start_up: int = 0) -> float:
+    """About how many bytes of cache these loops touch, with `start_up` values for each run."""
     total = 0.0
     for access in accesses:
         strides, run, runs = _strides(access.index, extents, {}), 1, 1
@@ -225,8 +248,8 @@ def _footprint(accesses: Iterable[Access], extents: Tile) -> float:
                 run += stride * (strides.pop(stride) - 1)
             else:
                 runs *= strides.pop(stride)
-        values = max(run, _LINE) * runs * math.prod(strides.values())
-        total += min(values, access.buffer.size) * ITEM_BYTES[access.buffer.dtype]
+        runs *= math.prod(strides.values())
+        total += (min(max(run, _LINE) * runs, access.buffer.size) + start_up * runs) * ITEM_BYTES[access.buffer.dtype]
     return total
 
 
@@ -247,17 +270,18 @@ def _ordered(plan: Schedule, target: Target) -> Schedule:
     turns = {axis: math.ceil(extents[axis] / n) for axis, n in inner.items() if n < extents[axis]}
 
     @cache
-    def footprint(loops: frozenset[Axis]) -> float:
-        return _footprint(accesses, inner | {axis: extents[axis] for axis in loops})
+    def footprint(loops: frozenset[Axis], start_up: int) -> float:
+        return _footprint(accesses, inner | {axis: extents[axis] for axis in loops}, start_up)
 
     def traffic(order: tuple[Axis, ...]) -> float:
-        sizes = [footprint(frozenset(order[n:])) for n in range(len(order) + 1)]
+        nests = [frozenset(order[n:]) for n in range(len(order) + 1)]
         cycles = 0.0
-        for capacity, speed in _CACHES:
+        for capacity, speed, start_up in _CACHES:
             # The loop around the largest nest that fits still finds what its last turn left.
-            n = next((n for n, size in enumerate(sizes) if size <= capacity), len(sizes))
+            n = next((n for n, nest in enumerate(nests) if footprint(nest, 0) <= capacity), len(nests))
             n = max(n - 1, 0)
-            cycles += sizes[n] * math.prod(turns[axis] for axis in order[:n]) / speed
+            runs = footprint(nests[max(n, len(order) - 1)], start_up) / footprint(nests[max(n, len(order) - 1)], 0)
+            cycles += runs * footprint(nests[n], 0) * math.prod(turns[axis] for axis in order[:n]) / speed
         return cycles
 
     order = min(permutations(turns), key=traffic) if kernel.reduction else tuple(turns)

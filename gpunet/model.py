@@ -169,7 +169,8 @@ class Model(Predictor):
 
     def outputs(self, samples: Any, *, input_range: Range | None = None) -> Array:
         """The last layer's values; for LeNet-5, the squared distances to the centres."""
-        return self._map(samples, input_range, lambda y: y.reshape(-1, *self.network.output_shape))
+        y, shape = self._map(samples, input_range, lambda y: y), self.state.network.output_shape
+        return y if len(shape) == 1 else y.reshape(-1, *shape)
 
     def judge(self, samples: Any, input_range: Range | None) -> Iterator[tuple[Array, Array]]:
         state, inputs = self.state, self._inputs(samples, input_range)
@@ -266,6 +267,14 @@ class Model(Predictor):
     def _map(
         self, samples: Any, input_range: Range | None, read: Callable[[Array], Array]
     ) -> Array:
+        state = self.state
+        if input_range is None and (rows := prediction.as_stored(state, samples)) is not None:
+            assert state.scaling
+            with self._lock:
+                y = prediction.forward(
+                    state, self.engines.pick(len(rows)), state.scaling.transform, rows
+                )
+            return read(y)
         inputs = self._inputs(samples, input_range)
         with self._lock:
             return beside(samples, prediction.answers(self.state, self.engines, inputs, read))

@@ -27,6 +27,8 @@ def array_module(array: Array) -> Any:
 
 
 def to_host(array: Array) -> Array:
+    if type(array) is np.ndarray:
+        return array
     return array.get() if on_gpu(array) else np.asarray(array)
 
 

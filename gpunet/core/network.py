@@ -105,7 +105,7 @@ class Network:
     def layers(self) -> tuple[Layer, ...]:
         return tuple(stage.layer for stage in self.stages)
 
-    @property
+    @cached_property
     def output_shape(self) -> Shape:
         return self.stages[-1].output
 

@@ -19,7 +19,7 @@ _CHUNK_VALUES = 1 << 22
 def numeric(samples: Any) -> Array:
     """`samples` as an array of numbers, on the device where it already is."""
     try:
-        array = samples if on_gpu(samples) else np.asarray(samples)
+        array = samples if type(samples) is np.ndarray or on_gpu(samples) else np.asarray(samples)
     except ValueError:
         raise DataError("The samples are not all of the same shape.") from None
     if array.dtype.kind == "O":  # such as a data frame whose columns differ in type
@@ -74,9 +74,13 @@ def sample_shape(samples: Array, input_shape: Shape) -> Shape:
 
 def chunks(samples: Array, outputs: int = 1) -> Iterator[slice]:
     """Slices that are small enough for their temporaries, and `outputs` each, not to matter."""
-    size = max(1, _CHUNK_VALUES // max(math.prod(samples.shape[1:]), 16 * outputs))
-    size = 1 << size.bit_length() - 1
+    size = chunk_size(math.prod(samples.shape[1:]), outputs)
     return (slice(start, start + size) for start in range(0, len(samples), size))
+
+
+@lru_cache
+def chunk_size(values: int, outputs: int) -> int:
+    return 1 << max(1, _CHUNK_VALUES // max(values, 16 * outputs)).bit_length() - 1
 
 
 @lru_cache

@@ -60,6 +60,10 @@ class Scaling(ABC):
     def store(self, samples: Array, stated: Range | None) -> Array:
         """Arranged samples as the rows that an engine takes."""
 
+    def stores_as_given(self, samples: Array) -> bool:
+        """Whether `arrange`, `check` and `store` would leave these samples as they are."""
+        return False
+
 
 @dataclass(frozen=True)
 class Pixels(Scaling):
@@ -105,6 +109,19 @@ class Pixels(Scaling):
             least, most = _extremes(samples)
             small = least >= 0 and most <= 255
         return _rows(samples, _BYTE if small else np.float32)
+
+    def stores_as_given(self, samples: Array) -> bool:
+        laid_out = samples.shape[1:] in self._byte_shapes and samples.flags.c_contiguous
+        return bool(laid_out and samples.dtype == _BYTE)
+
+    @cached_property
+    def _byte_shapes(self) -> set[Shape]:
+        grey = [self.shape[1:]] * (len(self.shape) == 3 and self.shape[0] == 1)
+        return (
+            {self.shape, (math.prod(self.shape),), *grey}
+            if (self.low, self.high) == (0, 255)
+            else set()
+        )
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from gpunet.layers import Custom
 from gpunet.losses import Loss
 from gpunet.optimizers import Optimizer
 
+_FLOAT = np.dtype(np.float32)
 _KEPT_PROGRAMS = 6
 
 _LARGEST_MICRO_BATCH = 4_000_000
@@ -51,11 +52,11 @@ class CompiledEngine(RecordedEngine):
     def outputs(self, transform: InputTransform, inputs: Array) -> Array:
         if type(inputs) is not np.ndarray:
             inputs = self.backend.put(inputs)
-        count, threads = len(inputs), self.backend.threads
-        outputs = np.empty((count, self.network.outputs), np.float32)
-        arrays = {"inputs": inputs, "outputs": outputs, "state0": self._parameters}
-        self._inference(transform, inputs.dtype, self.micro_batch(count), threads).run(
-            arrays, count, count
+        count = len(inputs)
+        outputs = np.empty((count, self.network.outputs), _FLOAT)
+        program = self._inference(transform, inputs.dtype, self.micro_batch(count))
+        program.run(
+            {"inputs": inputs, "outputs": outputs, "state0": self._parameters}, count, count
         )
         return outputs
 
@@ -76,7 +77,7 @@ class CompiledEngine(RecordedEngine):
         }
         size = min(ROUND_SAMPLES, 1 << (count - 1).bit_length())  # a few programs serve any count
         settings = transform, loss, None, size, 0, inputs.dtype, targets.ndim == 1, curvature
-        self.descent(*settings, self.backend.threads).run(arrays, count, count)
+        self.descent(*settings).run(arrays, count, count)
         return float(arrays["losses"].mean(dtype=np.float64)), arrays["gradient"]
 
     def _micro_batch(self, samples: int) -> int:
@@ -93,12 +94,14 @@ class CompiledEngine(RecordedEngine):
         return 2 * lanes if samples > 2 * lanes and (heavy or own) else lanes
 
     def _compile_inference(
-        self, transform: InputTransform, stored: np.dtype[Any], samples: int, threads: int
+        self, transform: InputTransform, stored: np.dtype[Any], samples: int
     ) -> Program:
         y = Forward(self.network, transform, stored, samples).outputs.T
         roles = {"inputs": Role.LISTED, "outputs": Role.WRITTEN}
         return Program(
-            Loop(samples, 0, roles, [[(argument("outputs", y.shape), y)]]), self.target, threads
+            Loop(samples, 0, roles, [[(argument("outputs", y.shape), y)]]),
+            self.target,
+            self.backend.threads,
         )
 
     def _compile_descent(
@@ -111,7 +114,6 @@ class CompiledEngine(RecordedEngine):
         stored: np.dtype[Any],
         classes: bool,
         curvature: bool,
-        threads: int,
     ) -> Program:
         """Steps of the optimizer or, without one, the mean gradient added to "gradient"."""
         network, samples = self.network, self.micro_batch(batch)
@@ -160,7 +162,9 @@ class CompiledEngine(RecordedEngine):
                 [*update(optimizer, whole, 0), (whole, number(0).broadcast_to(*whole.shape))]
             )
         return Program(
-            Loop(samples, count, roles, micro_batch, each_round, each_batch), self.target, threads
+            Loop(samples, count, roles, micro_batch, each_round, each_batch),
+            self.target,
+            self.backend.threads,
         )
 
 
@@ -190,9 +194,7 @@ class CompiledTrainer(Trainer):
         engine, job, put = self._engine, self._job, self._engine.backend.put
         self._data = {"inputs": put(inputs), "targets": put(targets)}
         settings = job.transform, job.loss, job.optimizer, job.batch_size, job.warp_terms
-        self._program = engine.descent(
-            *settings, inputs.dtype, targets.ndim == 1, False, engine.backend.threads
-        )
+        self._program = engine.descent(*settings, inputs.dtype, targets.ndim == 1, False)
 
     def set_state(self, model: int, state: Array) -> None:
         self._states[model] = list(map(_aligned, state))

@@ -11,10 +11,11 @@ from gpunet.backend.base import Array, to_host
 from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.core import scaling, targets
 from gpunet.core.loss_choice import usual_loss
-from gpunet.core.samples import arrange, chunks, numeric
+from gpunet.core.samples import arrange, chunk_size, chunks, numeric
 from gpunet.core.scaling import InputTransform, Range, Scaling
 from gpunet.core.state import AbsentLoss, ModelState
 from gpunet.core.targets import Classes, Targets
+from gpunet.engines.base import Engine
 from gpunet.engines.choice import Engines
 from gpunet.errors import DivergenceError
 from gpunet.inference import rejection
@@ -61,16 +62,18 @@ def outputs(
     """For each chunk: where it lies, its stored samples, and its outputs on the host."""
     for part in chunks(inputs.samples, state.network.outputs):
         stored = inputs.stored(part)
-        yield part, stored, _forward(state, engines, inputs, stored, part.start)
+        yield (
+            part,
+            stored,
+            forward(state, engines.pick(len(inputs)), inputs.transform, stored, part.start),
+        )
 
 
 def answers(
     state: ModelState, engines: Engines, inputs: Inputs, read: Callable[[Array], Array]
 ) -> Array:
     """What `read` makes of the outputs, for all chunks in one array."""
-    count = len(inputs)
-    if count == 1:  # walking the chunks would add a tenth to a small network's time
-        return read(_forward(state, engines, inputs, inputs.stored(), 0))
+    count = len(inputs.samples)
     whole = None
     for part, _, y in outputs(state, engines, inputs):
         answer = read(y)
@@ -82,14 +85,26 @@ def answers(
     return whole
 
 
-def _forward(
-    state: ModelState, engines: Engines, inputs: Inputs, stored: Array, start: int
+def as_stored(state: ModelState, samples: Any) -> Array | None:
+    """Their rows, if these are one chunk of samples that need neither a check nor a conversion.
+
+    `Inputs` would find the same, in as much time as a small network takes for one sample.
+    """
+    own = state.scaling
+    if own is None or type(samples) is not np.ndarray or not own.stores_as_given(samples):
+        return None
+    fits = 0 < (count := len(samples)) <= chunk_size(samples.size // count, state.network.outputs)
+    return samples.reshape(count, -1) if fits else None
+
+
+def forward(
+    state: ModelState, engine: Engine, transform: InputTransform, stored: Array, start: int = 0
 ) -> Array:
-    engine = engines.pick(len(inputs))
+    """The outputs, on the host, for the stored samples from number `start` on."""
     with engine.backend.active():
         engine.load(state.vector)
-        y = to_host(engine.outputs(inputs.transform, stored))
-    if np.count_nonzero(finite := np.isfinite(y)) < y.size:
+        y = to_host(engine.outputs(transform, stored))
+    if 0 in (finite := np.isfinite(y)).tobytes():  # which starts far sooner than `all`
         raise DivergenceError(
             f"The outputs for the sample at index {start + finite.all(1).argmin()} are not finite. "
             "The likely cause is too high a learning rate in training, or values far beyond the "

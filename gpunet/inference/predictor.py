@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpunet.backend.base import Array, array_module
+from gpunet.backend.base import Array, array_module, on_gpu
 from gpunet.core.scaling import Range
 from gpunet.core.targets import Classes, labels_for
 from gpunet.errors import SettingError
@@ -99,4 +99,5 @@ def _winners(probabilities: Array, confidence: Array) -> tuple[Array, Array]:
 
 def beside(samples: Any, result: Array) -> Array:
     """A host result as the kind of array that the samples came in."""
-    return result if result.dtype.kind == "U" else array_module(samples).asarray(result)
+    moves = on_gpu(samples) and result.dtype.kind != "U"
+    return array_module(samples).asarray(result) if moves else result

@@ -78,11 +78,22 @@ class Arithmetic(Vectors):
             else self.convert("fptosi" if dtype == "int32" else "sitofp", x, kind)
         )
 
-    def tanh(self, x: Value) -> Value:
-        x = self.minimum(self.maximum(x, -_TANH_IS_ONE), _TANH_IS_ONE)
+    def tanh(self, x: Value, inner: float = 1.0, outer: float = 1.0) -> Value:
+        """outer * tanh(inner * x). Both factors go into the coefficients, and cost nothing."""
+        x = self.minimum(self.maximum(x, -_TANH_IS_ONE / inner), _TANH_IS_ONE / inner)
+        above, below = (
+            [c * inner ** (2 * n) for n, c in enumerate(each)]
+            for each in (_TANH_ABOVE, _TANH_BELOW)
+        )
         square = self.multiply(x, x)
-        above, below = (self._polynomial(each, square) for each in (_TANH_ABOVE, _TANH_BELOW))
-        return self.divide(self.multiply(x, above), below)
+        return self.divide(
+            self.multiply(
+                x, self._polynomial([c * inner * outer / below[-1] for c in above], square)
+            ),
+            self._polynomial(
+                [c / below[-1] for c in below], square
+            ),  # which starts with an addition
+        )
 
     def exp(self, x: Value) -> Value:
         """2^n * exp(rest), with 2^n in two factors so that it may overflow and underflow."""

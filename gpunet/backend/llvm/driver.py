@@ -16,6 +16,9 @@ from gpunet.backend.llvm.target import Target
 TASK_CYCLES = 3000
 """Less work than this does not pay for handing it to another core."""
 
+WORKER_CYCLES = 20_000
+"""The same for a round, which is worth a worker for each so many."""
+
 _BALANCED_CYCLES = 400_000
 """From here on a phase has several tasks a worker, so that a slow worker can be relieved."""
 
@@ -54,7 +57,7 @@ class Needs(TypedDict):
     scratch: int
     """Bytes for each worker."""
     kept: int
-    """Bytes."""
+    """Bytes for what the micro-batches keep, and for the round's own work."""
     micro_batch_cycles: int
     round_cycles: int
 
@@ -85,11 +88,8 @@ class _Driver:
         self._rows, rows_end = self._lay_out(Role.DRAWN, Role.LISTED, Role.WRITTEN, Role.SHARE)
         self._kept, kept_end = self._lay_out(Role.KEPT)
         self.stages = [phases(groups, target) for groups in loop.stages]
-        self._offsets: dict[Buffer, int] = {}
-        self._scratch = rows_end
-        for stage in self.stages:
-            offsets, end = allocate(stage, rows_end)
-            self._offsets, self._scratch = self._offsets | offsets, max(self._scratch, end)
+        self._private, self._scratch = allocate(self.stages[0], rows_end)
+        self._common, kept_end = allocate([*self.stages[1], *self.stages[2]], kept_end)
         cycles = [sum(phase.cycles for phase in stage) for stage in self.stages]
         self.needs = Needs(
             scratch=self._scratch,
@@ -134,8 +134,10 @@ class _Driver:
             if (data := buffer.values.tobytes()) not in self._constants:
                 self._constants[data] = self.module.constant(data)
             return self._constants[data]
+        if buffer in self._common:
+            return f.offset(frame.get(Slot.KEPT, "ptr"), self._common[buffer])
         if name is None or name in self._rows:
-            return self._own(frame, worker, self._rows[name] if name else self._offsets[buffer])
+            return self._own(frame, worker, self._rows[name] if name else self._private[buffer])
         if name in self._kept:
             return f.offset(
                 frame.get(Slot.KEPT, "ptr"), micro_batch * self._bytes(name) + self._kept[name]
@@ -280,7 +282,7 @@ class _Driver:
         )
         together = f.least(frame.get(pool.WORKERS), int(helpful))
         with f.when(count * 2 > together):
-            tasks = f.least(count * cycles // (4 * TASK_CYCLES) + 1, count)
+            tasks = f.least(count * cycles // WORKER_CYCLES + 1, count)
             self._parallel(frame, self._side_by_side(), tasks)
         with f.when(count * 2 < together + 1):
             for micro_batch in f.loop(0, count):

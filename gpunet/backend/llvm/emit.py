@@ -1,7 +1,6 @@
 """A scheduled kernel as an LLVM function of (task, tasks, *buffers)."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from itertools import groupby, product
 
 from gpunet.backend.llvm.arithmetic import Arithmetic
@@ -103,7 +102,10 @@ class _Emitter:
             (kernel.reduction, p): s for p, s in zip(points, sums, strict=False) if kernel.reduction
         }
         strided: dict[Access, dict[int, tuple[Value, int]]] = {}
-        for point, values in self._results(points):
+        for point in points:
+            values = [
+                self._v.astype(self._value(v, point), a.buffer.dtype) for a, v in kernel.stores
+            ]
             for (access, _), value in zip(kernel.stores, values, strict=True):
                 start, stride = (
                     _shift(access.index, point),
@@ -117,17 +119,6 @@ class _Emitter:
         for access, cells in strided.items():
             self._store(access, cells)
         return None
-
-    def _results(self, points: list[Point]) -> Iterator[tuple[Point, list[Value]]]:
-        """The values to store, a few points at a time."""
-        stores, size = self._kernel.stores, self._schedule.interleaved
-        for some in (points[n : n + size] for n in range(0, len(points), size)):
-            with self.f.interleaved() if size > 1 else nullcontext():
-                values = [
-                    [self._v.astype(self._value(value, point), to.buffer.dtype) for to, value in stores]
-                    for point in some
-                ]
-            yield from zip(some, values, strict=True)
 
     def _reduce(self, reduction: Expression, points: list[Point]) -> list[Value]:
         f, v, axes = self.f, self._v, list(self._kernel.reduced)
@@ -234,9 +225,13 @@ class _Emitter:
             return v.constant(expression.detail)
         if op == "load":
             return self._load(expression.detail, point)
+        outer, inside = _scaled(expression)
+        if inside.op == "tanh":
+            inner, x = _scaled(inside.operands[0].resolved)
+            return v.tanh(self._value(x, point), inner, outer)
         if op == "add":
             for term, other in (operands[::-1], operands):
-                if term.op == "multiply":
+                if term.op == "multiply" and _scaled(term)[1].op != "tanh":
                     a, b, c = (self._value(x, point) for x in (*term.operands, other))
                     return v.multiply_add(a, b, c)
         values = [self._value(x, point) for x in operands]
@@ -297,6 +292,15 @@ class _Emitter:
     def _look_up(self, lookup: Lookup, point: Point) -> Value:
         address = self._address(Access(lookup.table, lookup.index), point)
         return self.f.pure("i64", "sext {} to i64", self.f.pure("i32", "load i32, {}", address))
+
+
+def _scaled(expression: Expression) -> tuple[float, Expression]:
+    """An expression as a factor of about 1 that is a number, and the rest."""
+    if expression.op == "multiply":
+        factor, rest = (x.resolved for x in expression.operands)
+        if factor.op == "number" and 0.1 < factor.detail < 10:
+            return factor.detail, rest
+    return 1.0, expression
 
 
 def _shift(index: Index, point: Point) -> int:

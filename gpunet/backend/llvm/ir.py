@@ -7,7 +7,7 @@ optimising that kernels need, so LLVM is only asked to select instructions and r
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 from typing import TypeAlias
 
@@ -23,8 +23,6 @@ class Value:
     function: "Function | None" = field(default=None, compare=False)
     depth: int = 0
     """How many loops and branches enclose it."""
-    chain: int = 0
-    """The longest run of pure instructions that it waits for."""
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -108,7 +106,6 @@ class Function:
         self.parameters = [self._new(kind, 0) for kind in parameters]
         self._scopes = [_Scope(0)]
         self._variables: list[str] = []
-        self._chains: dict[str, int] = {}
 
     def text(self) -> str:
         body = "\n".join([*self._variables, *self._scopes[0].lines, "ret void"])
@@ -121,9 +118,7 @@ class Function:
         depth = max([least, *(value.depth for value in values)])
         scope, text = self._scopes[depth], template.format(*values)
         if text not in scope.known:
-            chain = 1 + max(value.chain for value in values)
-            scope.known[text] = result = replace(self._new(kind, depth), chain=chain)
-            self._chains[result.name] = chain
+            scope.known[text] = result = self._new(kind, depth)
             scope.lines.append(f"{result.name} = {text}")
         return scope.known[text]
 
@@ -190,15 +185,6 @@ class Function:
         ]
         with self._nested(self._scopes[-1].floor, opening, closing):
             yield turn
-
-    @contextmanager
-    def interleaved(self) -> Iterator[None]:
-        """The pure instructions inside are written stage by stage, not result by result. A core
-        looks too few instructions ahead to overlap several long chains by itself."""
-        lines = self._scopes[-1].lines
-        start = len(lines)
-        yield
-        lines[start:] = sorted(lines[start:], key=lambda line: self._chains[line.split()[0]])
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:

@@ -19,9 +19,10 @@ from gpunet.backend.llvm import jit
 from gpunet.backend.llvm.ir import Function, Int, Module, Value
 from gpunet.backend.llvm.target import Target, host
 
-ENTRY, PARALLEL, WORKERS, RESERVED = range(4)
-"""A program's first slots: its function entry(slots); the pool's parallel(slots, phase, tasks),
-which calls each phase(slots, task, tasks, worker); and how many workers that may use."""
+ENTRY, WANTED, PARALLEL, WORKERS, RESERVED = range(5)
+"""A program's first slots. It gives its function entry(slots), and how many workers it wants. It
+gets parallel(slots, phase, tasks), which calls each phase(slots, task, tasks, worker), and how many
+workers that has."""
 
 MOST_WORKERS, MOST_TASKS = 255, 1023
 
@@ -50,15 +51,17 @@ class Pool:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start_afresh)
 
-    def run(self, slots: int, workers: int) -> None:
+    def run(self, slots: ctypes.c_void_p, workers: int) -> None:
         """Call the program whose slots lie at this address, without the interpreter lock."""
         if workers > 1:
             if len(self._gates) < workers - 1:
                 self._start(workers)
             for gate in self._gates[: workers - 1]:
                 if gate.locked():
-                    with suppress(RuntimeError):  # another leader has just opened it
+                    try:  # noqa: SIM105, which would take a microsecond
                         gate.release()
+                    except RuntimeError:  # another leader has just opened it
+                        pass
         self._lead(slots)
 
     def _start(self, workers: int) -> None:
@@ -155,7 +158,8 @@ class _Source:
         (slots,), leading = f.parameters, _word(f, _LEADING)
         entry, own, workers = (f.offset(slots, n, "i64") for n in (ENTRY, PARALLEL, WORKERS))
         f.store(parallel, own)
-        with f.when((wanted := f.load("i64", workers)) > 1):
+        f.store(1, workers)
+        with f.when((wanted := f.load("i64", f.offset(slots, WANTED, "i64"))) > 1):
             swap = f.do("cmpxchg {}, {}, {} acq_rel acquire", leading, 0, wanted, kind="{i64, i1}")
             f.store(f.select(f.do("extractvalue {}, 1", swap, kind="i1"), wanted, 1), workers)
         with self._without_denormals(f):

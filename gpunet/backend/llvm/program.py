@@ -1,9 +1,9 @@
 """A compiled `Loop`, with the memory that it works in."""
 
 import ctypes
-import math
+from array import array
 from collections.abc import Mapping
-from contextlib import nullcontext
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from gpunet.backend.base import Array
 from gpunet.backend.llvm import driver, fusion, jit, pool
 from gpunet.backend.llvm.callbacks import Callbacks
-from gpunet.backend.llvm.driver import TASK_CYCLES, Slot
+from gpunet.backend.llvm.driver import WORKER_CYCLES, Slot
 from gpunet.backend.llvm.loop import ORDER, Loop, Role
 from gpunet.backend.llvm.phases import ALIGNMENT
 from gpunet.backend.llvm.target import Target
@@ -19,7 +19,7 @@ from gpunet.backend.llvm.target import Target
 CALL_CYCLES = 500_000_000
 """About a fifth of a second of one core. Ctrl-C is seen between calls."""
 
-_NO_CALLBACKS = nullcontext()
+_FIRST_ROUND, _STOP_ROUND = int(Slot.FIRST_ROUND), int(Slot.STOP_ROUND)
 
 
 def empty(size: int, dtype: DTypeLike = np.float32) -> Array:
@@ -35,64 +35,66 @@ class Program:
 
     def __init__(self, loop: Loop, target: Target, threads: int) -> None:
         self._code = jit.load(loop.digest(), target, lambda: driver.source(loop, target))
-        needs: driver.Needs = self._code.metadata
-        self._samples, self._threads = loop.samples, min(threads, pool.MOST_WORKERS)
-        self._micro_batch_cycles, self._round_cycles = (
-            needs["micro_batch_cycles"] + 1,
-            needs["round_cycles"],
-        )
-        self._fixed_length = loop.samples * loop.micro_batches
-        self._longest = (
-            loop.samples * self._threads * math.ceil(CALL_CYCLES / self._micro_batch_cycles)
-        )
-        self._arguments = [(name, *_requirements(loop, name)) for name in loop.given]
+        self._needs: driver.Needs = self._code.metadata
+        self._samples, self._micro_batches = loop.samples, loop.micro_batches
+        self._threads, self._pool = min(threads, pool.MOST_WORKERS), pool.pool()
+        self._requirements = {name: _requirements(loop, name) for name in loop.given}
         drawn = [name for name in loop.given if loop.roles.get(name) is Role.DRAWN]
         self._drawn = [(name, loop.arguments[name][0].size // loop.samples) for name in drawn]
-        self._scratch_bytes, self._workers = needs["scratch"], 0
-        self._kept, self._calls = (
-            empty(needs["kept"], np.uint8),
-            fusion.calls(loop.each_micro_batch),
-        )
-        self._callbacks = Callbacks(self._calls, self._threads) if self._calls else None
-        self._slots = (ctypes.c_int64 * (Slot.ARRAYS + len(loop.given)))()
+        self._scratch, self._kept = empty(0, np.uint8), empty(self._needs["kept"], np.uint8)
+        calls = fusion.calls(loop.each_micro_batch)
+        self._callbacks = Callbacks(calls, self._threads) if calls else None
+        self._slots = array("q", [0] * (Slot.ARRAYS + len(loop.given)))
         self._slots[pool.ENTRY] = self._code.address("entry")
         self._slots[Slot.KEPT] = self._kept.ctypes.data
         self._slots[Slot.CALLBACKS] = self._callbacks.address if self._callbacks else 0
-        self._address, self._pool = ctypes.addressof(self._slots), pool.pool()
+        self._address = ctypes.c_void_p(self._slots.buffer_info()[0])
+        self._sized_for = 0, 0
 
     def run(self, arrays: Mapping[str, Array], count: int, batch: int) -> None:
         """Take `count` samples, `batch` at a time."""
-        batches, slots, length = (
-            -(-count // batch),
-            self._slots,
-            self._fixed_length or min(batch, self._longest),
-        )
-        for slot, (name, dtype, fixed, per_sample, per_batch) in enumerate(
-            self._arguments, _ARRAYS
-        ):
-            array = arrays[name]
-            if (
-                array.dtype != dtype
-                or array.size < fixed + count * per_sample + batches * per_batch
-                or not array.flags.c_contiguous
-            ):
-                raise ValueError(f"{name}, {array.dtype}{array.shape}, does not suit the program.")
-            slots[slot] = id(array)
+        if self._sized_for != (count, batch):
+            self._size_up(count, batch)
+        slots = self._slots
+        for slot, name, dtype, size in self._checks:
+            given = arrays[name]
+            if given.dtype != dtype or given.size < size or not given.flags.c_contiguous:
+                raise ValueError(f"{name}, {given.dtype}{given.shape}, does not suit the program.")
+            slots[slot] = id(given)
         for name, row_size in self._drawn:
             _check_order(arrays[ORDER][:count], arrays[name], row_size)
-        cycles = -(-length // self._samples) * self._micro_batch_cycles + self._round_cycles
-        workers = min(self._threads, cycles // (4 * TASK_CYCLES) + 1)
-        if workers > self._workers:
-            self._scratch = empty(workers * self._scratch_bytes, np.uint8)
-            slots[Slot.SCRATCH], self._workers = self._scratch.ctypes.data, workers
-        rounds, most = batches * -(-batch // length), CALL_CYCLES // cycles + 1
-        for first in range(0, rounds, most):
-            slots[_SIZES] = [workers, count, batch, length, first, min(first + most, rounds)]
-            with self._callbacks or _NO_CALLBACKS:
-                self._pool.run(self._address, workers)
+        for slots[_FIRST_ROUND], slots[_STOP_ROUND] in self._calls:
+            if self._callbacks:
+                with self._callbacks:
+                    self._pool.run(self._address, self._workers)
+            else:
+                self._pool.run(self._address, self._workers)
 
-
-_ARRAYS, _SIZES = int(Slot.ARRAYS), slice(pool.WORKERS, Slot.STOP_ROUND + 1)
+    def _size_up(self, count: int, batch: int) -> None:
+        """Worked out once for a series of like calls: one sample's answer takes microseconds."""
+        self._sized_for, slots, batches = (0, 0), self._slots, -(-count // batch)
+        self._checks = [
+            (slot, name, dtype, fixed + count * per_sample + batches * per_batch)
+            for slot, (name, (dtype, fixed, per_sample, per_batch)) in enumerate(
+                self._requirements.items(), Slot.ARRAYS
+            )
+        ]
+        each = self._needs["micro_batch_cycles"] + 1
+        micro_batches = self._micro_batches or min(
+            -(-batch // self._samples), self._threads * -(-CALL_CYCLES // each)
+        )
+        cycles, length = (
+            micro_batches * each + self._needs["round_cycles"],
+            micro_batches * self._samples,
+        )
+        self._workers = min(self._threads, cycles // WORKER_CYCLES + 1)
+        if len(self._scratch) < (size := self._workers * self._needs["scratch"]):
+            self._scratch = empty(size, np.uint8)
+        slots[Slot.SCRATCH], slots[pool.WANTED] = self._scratch.ctypes.data, self._workers
+        slots[Slot.COUNT], slots[Slot.BATCH], slots[Slot.ROUND_LENGTH] = count, batch, length
+        rounds = batches * -(-batch // length)
+        self._calls = list(pairwise([*range(0, rounds, CALL_CYCLES // cycles + 1), rounds]))
+        self._sized_for = count, batch
 
 
 def _requirements(loop: Loop, name: str) -> tuple[np.dtype[np.generic], int, int, int]:

@@ -6,7 +6,7 @@ processor. With samples innermost the count puts them along the vector; for a si
 finds a row, or the terms of a sum.
 """
 
-import math,os
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -33,21 +33,19 @@ _CYCLES = {"same": 0, "number": 0, "load": 0, "tanh": 7, "exp": 9, "log": 10}
 _CYCLES |= {"sqrt": 5, "divide": 4, "gather": 8}
 """Of one vector. Any other operation takes half a cycle."""
 
-_LONG = {"tanh", "exp", "sqrt"}
-"""Operations that take far longer to finish than to start."""
-
 _UNROLLED = 4
 """Turns of an element-wise kernel's short loops, so that a window's units share their work."""
 
 _LONGEST_SLIDE = 7
 """The taps of a kernel's row, which are held in registers while the inputs pass by."""
 
-_CACHES = ((24_000, 32, 0), (350_000, 20, int(os.environ.get("SU",64))))
-"""The bytes to count on in the first two levels, and how many a cycle come from the next."""
+_CACHES = ((24_000, 32, 0), (350_000, 20, 64))
+"""The bytes to count on in the first two levels, how many a cycle come from the next, and how
+many values' time a prefetcher takes to start on a run of addresses."""
 
 _LINE = 16
 
-_WAY, _WAYS = 1024, int(os.environ.get("WAYS",7))
+_WAY, _WAYS = 1024, 7
 """Of rows that lie a multiple of so many values apart, the first cache holds only so many."""
 
 
@@ -67,15 +65,6 @@ class Schedule:
     shared: Axis | None = None
     """The loop that tasks divide among them."""
 
-    @property
-    def interleaved(self) -> int:
-        """How many of a tile's results are finished side by side."""
-        return _interleaved(self.kernel)
-
-
-def _interleaved(kernel: Kernel) -> int:
-    return int(os.environ.get("IL",4)) if any(each.op in _LONG for each in kernel.epilogue) else 1
-
 
 def schedule(kernel: Kernel, target: Target) -> list[Schedule]:
     """One schedule, or two for a kernel that is better run in two parts."""
@@ -84,15 +73,36 @@ def schedule(kernel: Kernel, target: Target) -> list[Schedule]:
     if not kernel.reduction:
         return [_ordered(_elementwise(kernel, target), target)]
     best = min(_Reduction(kernel, target).candidates(), key=lambda each: each.cycles)
-    if best.vector in kernel.reduced and [v.resolved for _, v in kernel.stores] != [
-        kernel.reduction
-    ]:
+    best = replace(best, block=_block(best, target))
+    apart = best.block or best.vector in kernel.reduced
+    if apart and [value.resolved for _, value in kernel.stores] != [kernel.reduction]:
         return [each for part in _without_epilogue(kernel) for each in schedule(part, target)]
     return [_ordered(best, target)]
 
 
+def _reach(plan: Schedule, target: Target) -> dict[Axis, int]:
+    """How far one tile goes along each axis."""
+    reach = plan.kernel.reduced | {
+        axis: min(extent, plan.tile.get(axis, 1) * (target.lanes if axis is plan.vector else 1))
+        for axis, extent in plan.kernel.axes.items()
+    }
+    return reach | ({next(iter(plan.kernel.reduced)): plan.block} if plan.block else {})
+
+
+def _block(plan: Schedule, target: Target) -> int | None:
+    """What one tile reads should stay in the first cache for the next tile."""
+    (first, extent), *others = plan.kernel.reduced.items()
+    blocks = math.ceil(_footprint(plan.kernel.accesses, _reach(plan, target)) / _CACHES[0][0])
+    possible = others and first is not plan.vector and not first.limit
+    return (
+        math.ceil(extent / blocks)
+        if possible and blocks > 1 and plan.kernel.overlapping is None
+        else None
+    )
+
+
 def _without_epilogue(kernel: Kernel) -> tuple[Kernel, Kernel]:
-    """Sums along a vector end as single numbers. What follows them gets vectors of its own."""
+    """For sums that are not whole at the end of a tile, or not side by side in a vector."""
     assert kernel.reduction
     place = (Index(((axis, 1),)) for axis in kernel.axes)
     sums = Access(Buffer(kernel.size), flat(place, kernel.axes.values()))
@@ -135,9 +145,6 @@ def _elementwise(kernel: Kernel, target: Target) -> Schedule:
             turns = math.ceil(extent / lanes) if axis is vector else kernel.axes[axis]
             if axis is not vector and turns * math.prod(tile.values()) <= _UNROLLED:
                 tile[axis] = turns
-        if (side_by_side := _interleaved(kernel)) > math.prod(tile.values()):
-            longest = max(list(kernel.axes)[-2:], key=kernel.axes.__getitem__, default=None)
-            tile |= {longest: side_by_side} if longest and longest not in tile else {}
         candidates.append(Schedule(kernel, vector, vectors * cycles, tile, across))
     return min(candidates, key=lambda each: each.cycles)
 
@@ -164,11 +171,13 @@ class _Reduction:
             if last is vector:
                 slides = [n for n in (2, 3, 4, 5) if self._turns(last, vector) % n == 0]
             else:
-                slides = [n for n in [self._extents[last]] if n <= _LONGEST_SLIDE and not last.limit]
+                slides = [
+                    n for n in [self._extents[last]] if n <= _LONGEST_SLIDE and not last.limit
+                ]
             for tile in self._tiles([axis for axis in kernel.axes if axis not in ragged], vector):
                 for unrolled in (tile, *(tile | {last: n} for n in slides)):
                     if self._registers(vector, unrolled) <= self._target.registers or not unrolled:
-                        cycles = self._cycles(vector, unrolled, 0.3 * self._target.registers)
+                        cycles = self._cycles(vector, unrolled, 0.32 * self._target.registers)
                         yield Schedule(kernel, vector, cycles, unrolled)
 
     def _tiles(self, axes: list[Axis], vector: Axis | None) -> Iterator[dict[Axis, int]]:
@@ -210,9 +219,13 @@ class _Reduction:
             self._loads(index, vector, tile) * _access_cycles(index, vector, width)
             for index in self._factors
         )
-        if any(n > _WAYS and index.stride(axis) % _WAY == 0 != index.stride(axis) for axis, n in tile.items() for index in self._factors):
+        strides = (
+            index.stride(axis) for axis in tile if tile[axis] > _WAYS for index in self._factors
+        )
+        if any(stride and stride % _WAY == 0 for stride in strides):
             loading *= 3
-        turn = max(terms * self._arithmetic, loading, latency * terms / sums) + 0.15 * loading + 0.3
+        busy = max(terms * self._arithmetic, loading) + 0.15 * loading + 0.3
+        turn = max(busy, latency * terms / sums)
 
         def tiles(axis: Axis) -> float:
             full, rest = divmod(self._turns(axis, vector), size := tile.get(axis, 1))
@@ -220,7 +233,9 @@ class _Reduction:
 
         turns = [tiles(axis) for axis in kernel.reduced]
         finishing = self._epilogue + sum(
-            1.5 if vector in kernel.reduced else _access_cycles(index, vector, width)
+            (1.5 if any(index.stride(axis) == 1 for axis in tile if axis in kernel.axes) else 2.5)
+            if vector in kernel.reduced
+            else _access_cycles(index, vector, width)
             for index in self._outer * (1 if kernel.overlapping is None else 2)
         )
         per_tile = math.prod(turns) * turn + math.prod(turns[:-1]) + sums * finishing + 8
@@ -249,24 +264,16 @@ def _footprint(accesses: Iterable[Access], extents: Tile, start_up: int = 0) -> 
             else:
                 runs *= strides.pop(stride)
         runs *= math.prod(strides.values())
-        total += (min(max(run, _LINE) * runs, access.buffer.size) + start_up * runs) * ITEM_BYTES[access.buffer.dtype]
+        total += (min(max(run, _LINE) * runs, access.buffer.size) + start_up * runs) * ITEM_BYTES[
+            access.buffer.dtype
+        ]
     return total
 
 
 def _ordered(plan: Schedule, target: Target) -> Schedule:
     """With the order of outer loops that moves the fewest bytes between the caches."""
     kernel, accesses = plan.kernel, list(dict.fromkeys(plan.kernel.accesses))
-    extents = kernel.axes | kernel.reduced
-    inner = kernel.reduced | {
-        axis: min(extent, plan.tile.get(axis, 1) * (target.lanes if axis is plan.vector else 1))
-        for axis, extent in kernel.axes.items()
-    }
-    block = None
-    if plan.vector in list(kernel.reduced)[1:] and kernel.overlapping is None:
-        first = next(iter(kernel.reduced))
-        blocks = math.ceil(_footprint(accesses, inner) / _CACHES[0][0])
-        if blocks > 1 and not first.limit:
-            inner[first] = block = math.ceil(extents[first] / blocks)
+    extents, inner = kernel.axes | kernel.reduced, _reach(plan, target)
     turns = {axis: math.ceil(extents[axis] / n) for axis, n in inner.items() if n < extents[axis]}
 
     @cache
@@ -278,10 +285,11 @@ def _ordered(plan: Schedule, target: Target) -> Schedule:
         cycles = 0.0
         for capacity, speed, start_up in _CACHES:
             # The loop around the largest nest that fits still finds what its last turn left.
-            n = next((n for n, nest in enumerate(nests) if footprint(nest, 0) <= capacity), len(nests))
-            n = max(n - 1, 0)
-            runs = footprint(nests[max(n, len(order) - 1)], start_up) / footprint(nests[max(n, len(order) - 1)], 0)
-            cycles += runs * footprint(nests[n], 0) * math.prod(turns[axis] for axis in order[:n]) / speed
+            fitting = (n for n, nest in enumerate(nests) if footprint(nest, 0) <= capacity)
+            n = max(next(fitting, len(nests)) - 1, 0)
+            moved = footprint(nests[n], 0) * math.prod(turns[axis] for axis in order[:n])
+            innermost = frozenset(order[max(n, len(order) - 1) :])
+            cycles += moved / speed * footprint(innermost, start_up) / footprint(innermost, 0)
         return cycles
 
     order = min(permutations(turns), key=traffic) if kernel.reduction else tuple(turns)
@@ -290,4 +298,4 @@ def _ordered(plan: Schedule, target: Target) -> Schedule:
     ]
     shared = max(apart, key=lambda axis: min(turns[axis], 16), default=None)
     cycles = max(plan.cycles, traffic(order))
-    return replace(plan, cycles=cycles, block=block, order=order, shared=shared)
+    return replace(plan, cycles=cycles, order=order, shared=shared)

@@ -18,6 +18,8 @@ from cases import BATCHES, LENET5_BATCHES, NETWORKS, WHOLE_SET, Case
 from lowering import has_convolutions
 from timing import Arena, Entrant, Host, Row
 
+from gpunet.backend.llvm.target import host
+
 TASKS = ("train", "infer", "commands")
 LIBRARIES = ("gpunet", "PyTorch", "JAX", "onnxruntime")
 
@@ -55,10 +57,10 @@ def entrants(case: Case, results: Row) -> Iterator[Entrant]:
             hosts.append(Host(library, tf32=True))
         if case.device == "cpu" and 0 < case.batch <= (1 if method == "compile" else 32) and small:
             hosts.append(Host(library, one_thread=True))
-        for host in hosts:
-            name = Entrant(host, method, 0).name
+        for each in hosts:
+            name = Entrant(each, method, 0).name
             for batch in [case.batch] if case.batch else _best_batches(case, name, results):
-                yield Entrant(host, method, batch)
+                yield Entrant(each, method, batch)
 
 
 def _best_batches(case: Case, name: str, results: Row) -> list[int]:
@@ -148,6 +150,8 @@ def _machine(arena: Arena) -> Row:
         device = Model(networks.linear(), device=arena.device).engines.note
     except DeviceError as error:
         raise click.ClickException(str(error)) from None
+    if arena.device == "cpu":  # a virtual machine's name for its processor may say little
+        device = f"{device[:-1]}; {host().cpu}, {32 * host().lanes}-bit vectors)"
     libraries = {name: arena.describe(Host(name)) for name in LIBRARIES}
     for name, metadata in libraries.items():
         click.echo(f"{name} {metadata.get('version') or metadata['failure']}", err=True)

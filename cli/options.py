@@ -98,5 +98,7 @@ def open_models(
     from gpunet.ensemble import Ensemble
 
     models = [open_model(file, layers, device, engine) for file in files]
+    for each in models:
+        each.engines.start_on_numpy()
     note(f"Device: {models[0].engines.note}")
     return models[0], Ensemble(models) if len(models) > 1 else models[0]

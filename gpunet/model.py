@@ -249,9 +249,7 @@ class Model(Predictor):
 
         LeNet-5 gives one window per 4 pixels.
         """
-        return beside(
-            pictures, scanning.scan(self.state, self.engines.array.backend, pictures, input_range)
-        )
+        return beside(pictures, scanning.scan(self.state, self.engines, pictures, input_range))
 
     def scaling_for(self, samples: Any) -> Scaling:
         """The scaling that these samples get: the trained model's own, or one that suits them."""

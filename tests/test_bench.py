@@ -61,7 +61,7 @@ def test_a_wrong_engine_fails_check_and_is_not_timed(gpu, run, monkeypatch):
     monkeypatch.setattr(FusedEngine, "outputs", lambda *arguments: 1.01 * outputs(*arguments))
     result = run("check")
     assert result.exit_code == 1 and "fused engine differs from NumPy by 0.01" in result.stdout
-    fused = json.loads(run("bench", "--json").stdout)["rows"][2]
+    fused = json.loads(run("bench", "--json").stdout)["rows"][3]
     assert "differs" in fused["problem"] and "training" not in fused
 
 
@@ -69,7 +69,7 @@ def test_bench_counts_the_samples_of_every_device_and_engine(emulated, run):
     emulated.devices = 2
     rows = json.loads(run("bench", "--json", "--batch-size", "5").stdout)["rows"]
     assert [f"{row['device']} {row['engine']}" for row in rows] == [
-        *("cpu array", "gpu:0 array", "gpu:0 fused", "gpu:1 array", "gpu:1 fused")
+        *("cpu fused", "cpu array", "gpu:0 array", "gpu:0 fused", "gpu:1 array", "gpu:1 fused")
     ]
     for row in rows:
         assert row["training"] == {"median": 5, "spread": 0, "speed_up": 1}
@@ -78,9 +78,9 @@ def test_bench_counts_the_samples_of_every_device_and_engine(emulated, run):
 
 def test_bench_shows_an_absent_gpu_as_a_row_with_the_reason(run):
     result = run("bench")
-    header, cpu, gpu, _, hardware, reason = result.stdout.splitlines()
+    header, cpu, _, gpu, _, hardware, reason = result.stdout.splitlines()
     assert result.exit_code == 0 and "training/s" in header and "cores" in hardware
-    assert cpu.split()[:5] == ["cpu", "array", "64", "0%", "1.0x"]
+    assert cpu.split()[:5] == ["cpu", "fused", "64", "0%", "1.0x"]
     assert gpu.startswith("gpu ") and "no NVIDIA driver" in reason
 
 

@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
+from importlib.util import find_spec
 
 from gpunet.backend.base import Backend
 from gpunet.backend.cupy import devices
@@ -18,6 +19,9 @@ from gpunet.optimizers import LevenbergMarquardt
 ENGINES = ("auto", "array", "fused")
 
 _USUAL_BATCH = 64
+
+_COMPILING_PAYS = 300_000_000
+"""Connections that take NumPy about as long as it takes to compile a small network."""
 
 
 class Engines:
@@ -41,7 +45,7 @@ class Engines:
         self._network, self._engine = network, engine
         self._needs_gpu = index is not None or engine == "fused"
         self._checked: set[tuple[Engine, int]] = set()
-        self._lock = ForkSafeLock()
+        self._lock, self._on_numpy = ForkSafeLock(), 0
         if index is None and (device == "cpu" or not devices.driver_version()):
             self._take_cpu()
             return
@@ -58,24 +62,57 @@ class Engines:
 
     def pick(self, batch_size: int) -> Engine:
         """The engine for training steps, or inference calls, of this many samples."""
-        if self._on_cpu:
-            return self._on_cpu
-        fuse = self._fused and (self._engine == "fused" or self._fusing_pays(batch_size))
-        self._check(engine := self._fused if self._fused and fuse else self._array)
-        return self._on_cpu or engine
+        if self.backend.name != "cpu":
+            fuse = self._fused and (self._engine == "fused" or self._fusing_pays(batch_size))
+            self._check(engine := self._fused if self._fused and fuse else self._array)
+            if self.backend.name != "cpu":  # still, after the check
+                return engine
+        if self._on_numpy:
+            self._on_numpy = max(0, self._on_numpy - batch_size * self._network.connections)
+        return self._array if self._on_numpy else self._compiled
 
     @property
     def recorded(self) -> RecordedEngine:
         """The fastest engine that has second derivatives."""
-        return self._on_cpu or self.array
+        return self._compiled if self.backend.name == "cpu" else self.array
 
     def for_job(self, job: Job) -> Engine:
         """As `pick`, once all that the run needs is checked, so that it stays on one device."""
         if isinstance(job.optimizer, LevenbergMarquardt):
             self._check(self._array)  # for the curvature
+        rules = {type(job.loss), type(job.optimizer)}
+        if self._fused and self._engine == "auto" and rules - self._fused_rules:  # a user's own
+            self._check(self._array)
+            return self.recorded
         if job.batch_size == 1 and (engine := self.pick(1)) is self._fused:
             self._check(engine, samples=1)  # which has a kernel of its own
         return self.pick(job.batch_size)
+
+    def for_part(self, part: Network, samples: int) -> Engine:
+        """An engine on the same device for another network, which is to run only once."""
+        backend, long = self.array.backend, samples * part.connections > _COMPILING_PAYS
+        compiles = long and backend.name == "cpu" and self._compiled is not self._array
+        return (type(self._compiled) if compiles else ArrayEngine)(part, backend)
+
+    def start_on_numpy(self) -> None:
+        """For a process that may end after a few answers: leave those to NumPy, which has them
+        sooner than LLVM starts. A count decides, so the same calls give the same bits."""
+        self._on_numpy = _COMPILING_PAYS * (self._engine == "auto")
+
+    @cached_property
+    def _compiled(self) -> RecordedEngine:
+        """The CPU's fused engine if it is wanted and works. Importing it takes 0.07 s."""
+        if self._engine == "array" or not find_spec("llvmlite"):
+            return self._array
+        try:
+            from gpunet.engines.compiled import CompiledEngine
+
+            return CompiledEngine(self._network, self.backend)
+        except (ImportError, OSError) as error:
+            cause = f"does not load ({devices.summary(error)})"
+            self._without_llvmlite(cause)
+            warnings.warn(f"NumPy runs, slowly: llvmlite {cause}", RuntimeWarning, stacklevel=2)
+            return self._array
 
     def _check(self, engine: Engine, samples: int = self_check.SAMPLES) -> None:
         if self.backend.name == "cpu":
@@ -99,34 +136,27 @@ class Engines:
         self.backend, self.note = backend, f"{backend.name} ({backend.hardware})"
         self._array = ArrayEngine(self._network, backend)
         self._fused: Engine | None = None
-        self._on_cpu: RecordedEngine | None = None
+        self._fused_rules: set[type] = set()
 
     def _take_cpu(self) -> None:
         self._take(CpuBackend())
-        self._on_cpu = self._array
-        if self._engine == "array":
-            return
-        try:
-            from gpunet.engines.compiled import CompiledEngine
+        if self._engine != "array" and not find_spec("llvmlite"):
+            self._without_llvmlite("is not installed")
 
-            self._on_cpu = compiled = CompiledEngine(self._network, self.backend)
-            self.note = f"cpu ({self.backend.hardware}, {compiled.target.vectors})"
-        except (ImportError, OSError) as error:  # the latter where its library does not load
-            absent = getattr(error, "name", None) == "llvmlite"
-            cause = "is not installed" if absent else f"does not load ({devices.summary(error)})"
-            if self._engine == "fused":
-                raise MissingExtraError(
-                    f"On a CPU the fused engine needs llvmlite, which {cause}. "
-                    "Run: pip install llvmlite"
-                ) from error
-            self.note += f" on NumPy, which is slow: llvmlite {cause}"
+    def _without_llvmlite(self, cause: str) -> None:
+        if self._engine == "fused":
+            raise MissingExtraError(
+                f"The CPU's fused engine needs llvmlite, which {cause}. Run: pip install llvmlite"
+            )
+        self.note += f" on NumPy, which is slow: llvmlite {cause}"
 
     def _take_gpu(self, index: int, engine: str) -> None:
-        from gpunet.engines.fused import FusedEngine, fit, fusing_pays
+        from gpunet.engines.fused import FusedEngine, fit, fusing_pays, source
 
         network, backend = self._network, devices.open_gpu(index)
         self._take(backend)
         self._fusing_pays = lru_cache(partial(fusing_pays, network, backend))
+        self._fused_rules = set(source.RULES)
         if engine == "fused" or (engine == "auto" and fit(network, backend).fits):
             with backend.active():
                 self._fused = FusedEngine(network, backend)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpunet.backend.base import Array, Backend
+from gpunet.backend.base import Array, Backend, to_host
 from gpunet.backend.llvm import program
 from gpunet.backend.llvm.fusion import Group
 from gpunet.backend.llvm.loop import ORDER, Loop, Role
@@ -50,8 +50,7 @@ class CompiledEngine(RecordedEngine):
             self._loaded = None if parameters.flags.writeable else parameters
 
     def outputs(self, transform: InputTransform, inputs: Array) -> Array:
-        if type(inputs) is not np.ndarray:
-            inputs = self.backend.put(inputs)
+        inputs = to_host(inputs)
         count = len(inputs)
         outputs = np.empty((count, self.network.outputs), _FLOAT)
         program = self._inference(transform, inputs.dtype, self.micro_batch(count))

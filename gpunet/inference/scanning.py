@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gpunet.backend.base import Array, Backend, to_host
+from gpunet.backend.base import Array, to_host
 from gpunet.backend.geometry import Shape, volume
 from gpunet.core.network import Network, Stage
 from gpunet.core.samples import chunks, fits, numeric
 from gpunet.core.scaling import InputTransform, Range, infer, valid_range
 from gpunet.core.state import ModelState
-from gpunet.engines.array import ArrayEngine
+from gpunet.engines.choice import Engines
 from gpunet.errors import DataError, NetworkError
 from gpunet.inference.prediction import Inputs
 from gpunet.layers import Conv
@@ -31,7 +31,7 @@ def step(network: Network) -> int:
     return int(np.prod([_stride(stage) for stage in _front(network)]))
 
 
-def scan(state: ModelState, backend: Backend, pictures: Any, stated: Range | None) -> Array:
+def scan(state: ModelState, engines: Engines, pictures: Any, stated: Range | None) -> Array:
     """(samples, windows, outputs). Window k sees the padded picture from column k * step on."""
     network, pictures = state.network, numeric(pictures)
     if len(network.input_shape) != 3 or not (front := _front(network)):
@@ -56,10 +56,14 @@ def scan(state: ModelState, backend: Backend, pictures: Any, stated: Range | Non
     extra, shared, back = across - own.shape[2], front[-1].output, network.stages[len(front) :]
     count = extra // step(network) + 1
     results = np.empty((len(inputs), count, network.outputs), np.float32)
-    with backend.active():
-        run_front = _part(state, backend, (maps, height, width + extra), front, inputs.transform)
+    with engines.array.backend.active():
+        run_front = _part(
+            state, engines, len(inputs), (maps, height, width + extra), front, inputs.transform
+        )
         run_back = (
-            _part(state, backend, shared, back, InputTransform(volume(shared))) if back else None
+            _part(state, engines, len(inputs) * count, shared, back, InputTransform(volume(shared)))
+            if back
+            else None
         )
         for part in chunks(pictures, count * math.prod(shared)):
             windows = sliding_window_view(run_front(inputs.stored(part)), shared[2], axis=3)
@@ -85,7 +89,8 @@ def _arranged(pictures: Array, maps: int, height: int | None) -> Array:
 
 def _part(
     state: ModelState,
-    backend: Backend,
+    engines: Engines,
+    samples: int,
     shape: Shape,
     stages: tuple[Stage, ...],
     transform: InputTransform,
@@ -99,9 +104,11 @@ def _part(
         for old, new in zip(stages, part.stages, strict=True)
         for name in old.parameter_shapes
     }
-    engine = ArrayEngine(part, backend)
+    engine = engines.for_part(part, samples)
     engine.load(part.pack(parameters))
-    return lambda rows: to_host(engine.outputs(transform, rows)).reshape(-1, *part.output_shape)
+    return lambda rows: to_host(engine.outputs(transform, engine.backend.put(rows))).reshape(
+        -1, *part.output_shape
+    )
 
 
 def _front(network: Network) -> tuple[Stage, ...]:

@@ -65,7 +65,7 @@ def capacity(sweep: str, kind: tuple[Network, int]) -> int:
     """How many runs of a network and a batch size gain from training side by side here."""
     network, batch_size = kind
     engines = _engines(sweep, network)
-    if engines.pick(batch_size).name != "fused":
+    if engines.pick(batch_size).name != "fused" or engines.backend.name == "cpu":
         return 1
     with engines.backend.active():
         room = engines.backend.free_bytes() / 4

@@ -8,11 +8,11 @@ from typing import Any
 
 from gpunet.backend.base import to_host
 from gpunet.backend.cupy import devices
-from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.core.network import Network
 from gpunet.engines import self_check
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.base import Engine
+from gpunet.engines.choice import Engines
 from gpunet.engines.fused import FusedEngine, fit
 from gpunet.errors import DeviceError, GpunetError, SettingError
 
@@ -66,10 +66,12 @@ def bench(
                 "inference": _speed(_inference(trial, engine), seconds, repeats),
             }
 
-    backend = CpuBackend()
-    cpu = {"device": "cpu", "engine": "array", "hardware": backend.hardware}
-    cpu |= measure(ArrayEngine(network, backend))
-    rows: list[Row] = [cpu, *_gpu_rows(network, measure)]
+    engines = Engines(network, "cpu")
+    rows: list[Row] = [
+        {"device": "cpu", "engine": each.name, "hardware": each.backend.hardware} | measure(each)
+        for each in dict.fromkeys([engines.recorded, engines.array])
+    ]
+    rows += _gpu_rows(network, measure)
     for row in rows:
         for task in {"training", "inference"} & row.keys():
             row[task]["speed_up"] = row[task]["median"] / rows[0][task]["median"]

@@ -39,7 +39,7 @@ class Code:
     def __init__(self, entry: bytes, target: Target) -> None:
         metadata, _, binary = entry.partition(b"\n")
         self.metadata = json.loads(metadata)
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine(target))
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
         self._engine.finalize_object()
 
@@ -67,17 +67,22 @@ def load(description: bytes, target: Target, source: Source) -> Code:
 
 
 def object_code(text: str, target: Target) -> bytes:
-    machine, module = _machine(target), llvm.parse_assembly(text)
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    return bytes(machine(target).emit_object(optimised(text, target)))
+
+
+def optimised(text: str, target: Target) -> Any:
+    """The module, with its variables in registers. `ir` has done all else that is needed."""
+    own, module = machine(target), llvm.parse_assembly(text)
+    module.triple, module.data_layout = target.triple, str(own.target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
-    return bytes(machine.emit_object(module))
+    passes.run(module, llvm.create_pass_builder(own, llvm.create_pipeline_tuning_options(1)))
+    return module
 
 
-def _machine(target: Target) -> Any:
+def machine(target: Target) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     kind = llvm.Target.from_triple(target.triple)

@@ -21,15 +21,6 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
-    @property
-    def vectors(self) -> str:
-        """The instruction set's usual name."""
-        if self.is_x86:
-            return {16: "AVX-512", 8: "AVX2" if "+avx2" in self.features else "AVX"}.get(
-                self.lanes, "SSE"
-            )
-        return "NEON" if self.triple.startswith(("aarch64", "arm64")) else "128-bit vectors"
-
 
 @cache
 def host() -> Target:

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import gpunet
 from gpunet.backend import processor
-from gpunet.backend.llvm import pool, program
+from gpunet.backend.llvm import pacing, pool
 from gpunet.errors import MissingExtraError
 from gpunet.layers import Custom, Dense
 
@@ -133,7 +133,7 @@ def test_a_long_job_returns_to_python_often_and_gives_the_same_bits(monkeypatch)
         return model.state.vector.tobytes(), model.outputs(some()[0]).tobytes()
 
     calls, lead, wanted = [], pool.Pool.run, run()
-    monkeypatch.setattr(program, "CALL_CYCLES", 1_000_000)
+    monkeypatch.setattr(pacing, "CALL_CYCLES", 1_000_000)
     monkeypatch.setattr(pool.Pool, "run", lambda *arguments: calls.append(lead(*arguments)))
     assert run() == wanted
     assert len(calls) > 10
@@ -143,7 +143,7 @@ def test_many_steps_are_one_call(monkeypatch):
     calls, lead = [], pool.Pool.run
     monkeypatch.setattr(pool.Pool, "run", lambda *arguments: calls.append(lead(*arguments)))
     lenet().fit(*some(400), epochs=1, batch_size=1)
-    assert len(calls) <= 2  # the second checks the trained model's outputs
+    assert len(calls) <= 4  # two are trials, and the last checks the trained model's outputs
 
 
 def test_ctrl_c_during_machine_code_is_not_lost_in_a_users_layer():
@@ -257,3 +257,15 @@ def test_a_command_leaves_its_first_few_answers_to_numpy():
     engines = lenet().engines
     engines.start_on_numpy()
     assert [engines.pick(n).name for n in (1, 500, 500, 1)] == ["array", "array", "fused", "fused"]
+
+
+@pytest.mark.parametrize("best", [1, 3, 12])
+def test_short_steps_get_the_number_of_workers_that_is_fastest(best, monkeypatch):
+    clock, done = [0.0], []
+    monkeypatch.setattr(pacing, "perf_counter", lambda: clock[0])
+    for first, stop, workers in pacing.Pacing(100_000, 12).calls(99_999):
+        clock[0] += (stop - first) * max(workers / best, best / workers)
+        done += [(number, workers) for number in range(first, stop)]
+    numbers, workers = np.transpose(done)
+    assert (numbers == np.arange(99_999)).all()
+    assert (workers[-40_000:] == best).mean() > 0.98

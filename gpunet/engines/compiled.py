@@ -79,18 +79,24 @@ class CompiledEngine(RecordedEngine):
         self.descent(*settings).run(arrays, count, count)
         return float(arrays["losses"].mean(dtype=np.float64)), arrays["gradient"]
 
-    def _micro_batch(self, samples: int) -> int:
+    def _micro_batch(self, samples: int, training: bool = False) -> int:
         """A vector's worth of samples where there are enough to fill most of one, and else one.
 
-        Two vectors halve the reading of weights, where those outweigh the activations, and the
-        calls of a user's layer.
+        Two vectors halve the reading of weights, where those outweigh the activations. If they do
+        by far, a small batch stays whole: the workers then share out its units, and each reads
+        the weights that it has updated itself. A user's layer is called as seldom as fits the
+        cache and still leaves two workers something to do.
         """
         lanes, network = self.target.lanes, self.network
         if 2 * samples <= lanes or network.units * lanes > _LARGEST_MICRO_BATCH:
             return 1
-        heavy = network.parameters > 2 * lanes * network.units
-        own = any(isinstance(layer, Custom) for layer in network.layers)
-        return 2 * lanes if samples > 2 * lanes and (heavy or own) else lanes
+        if any(isinstance(layer, Custom) for layer in network.layers):
+            most = min(samples // 2, self.backend.micro_batch_units // network.units, 128)
+            return max(lanes, 1 << most.bit_length() >> 1)
+        vectors = math.ceil(samples / lanes)
+        if training and vectors <= 4 and network.parameters > 100 * network.units:
+            return vectors * lanes
+        return min(vectors, 2) * lanes if network.parameters > 16 * network.units else lanes
 
     def _compile_inference(
         self, transform: InputTransform, stored: np.dtype[Any], samples: int
@@ -115,7 +121,7 @@ class CompiledEngine(RecordedEngine):
         curvature: bool,
     ) -> Program:
         """Steps of the optimizer or, without one, the mean gradient added to "gradient"."""
-        network, samples = self.network, self.micro_batch(batch)
+        network, samples = self.network, self.micro_batch(batch, training=True)
         backward = Backward(
             Forward(network, transform, stored, samples, warp_terms), loss, classes, curvature
         )
@@ -142,8 +148,9 @@ class CompiledEngine(RecordedEngine):
             g, start, rows = g.unshaped, network.slots[name].start, []
             for x in kept[name]:
                 roles[buffer := f"kept{len(micro_batch)}"] = Role.KEPT
-                micro_batch.append([(argument(buffer, x.shape), x)])
-                rows.append(argument(buffer, (count, *x.shape)))
+                spaced = _with_gaps(x)
+                micro_batch.append([(argument(buffer, spaced.shape), spaced)])
+                rows.append(argument(buffer, (count, *spaced.shape))[:, *map(slice, x.shape)])
             total = (
                 rows[0].sum(0)
                 if len(rows) == 1
@@ -176,6 +183,11 @@ def _to_keep(gradient: Tensor) -> Sequence[Tensor]:
     shares_weights = gradient.op == "kernel_gradient" and len(gradient.shape) == 3
     limit = gradient.size * (1 if shares_weights else 4)
     return factors if 0 < sum(x.size for x in factors) < limit else [gradient]
+
+
+def _with_gaps(x: Tensor) -> Tensor:
+    """A matrix with longer rows, if its own would all compete for the same places in the cache."""
+    return x.pad((0, 0), (0, 16)) if len(x.shape) == 2 and x.shape[1] % 256 == 0 else x
 
 
 def _aligned(values: Array) -> Array:

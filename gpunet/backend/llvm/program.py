@@ -3,21 +3,18 @@
 import ctypes
 from array import array
 from collections.abc import Mapping
-from itertools import pairwise
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gpunet.backend.base import Array
-from gpunet.backend.llvm import driver, fusion, jit, pool
+from gpunet.backend.llvm import driver, fusion, jit, pacing, pool
 from gpunet.backend.llvm.callbacks import Callbacks
 from gpunet.backend.llvm.driver import WORKER_CYCLES, Slot
 from gpunet.backend.llvm.loop import ORDER, Loop, Role
 from gpunet.backend.llvm.phases import ALIGNMENT
 from gpunet.backend.llvm.target import Target
-
-CALL_CYCLES = 500_000_000
-"""About a fifth of a second of one core. Ctrl-C is seen between calls."""
 
 _FIRST_ROUND, _STOP_ROUND = int(Slot.FIRST_ROUND), int(Slot.STOP_ROUND)
 
@@ -49,7 +46,7 @@ class Program:
         self._slots[Slot.KEPT] = self._kept.ctypes.data
         self._slots[Slot.CALLBACKS] = self._callbacks.address if self._callbacks else 0
         self._address = ctypes.c_void_p(self._slots.buffer_info()[0])
-        self._sized_for = 0, 0
+        self._sized_for, self._paced = (0, 0), lru_cache(1)(pacing.Pacing)
 
     def run(self, arrays: Mapping[str, Array], count: int, batch: int) -> None:
         """Take `count` samples, `batch` at a time."""
@@ -63,12 +60,13 @@ class Program:
             slots[slot] = id(given)
         for name, row_size in self._drawn:
             _check_order(arrays[ORDER][:count], arrays[name], row_size)
-        for slots[_FIRST_ROUND], slots[_STOP_ROUND] in self._calls:
+        for first, stop, workers in self._only_call or self._pacing.calls(self._rounds):
+            slots[_FIRST_ROUND], slots[_STOP_ROUND], slots[pool.WANTED] = first, stop, workers
             if self._callbacks:
                 with self._callbacks:
-                    self._pool.run(self._address, self._workers)
+                    self._pool.run(self._address, workers)
             else:
-                self._pool.run(self._address, self._workers)
+                self._pool.run(self._address, workers)
 
     def _size_up(self, count: int, batch: int) -> None:
         """Worked out once for a series of like calls: one sample's answer takes microseconds."""
@@ -81,19 +79,19 @@ class Program:
         ]
         each = self._needs["micro_batch_cycles"] + 1
         micro_batches = self._micro_batches or min(
-            -(-batch // self._samples), self._threads * -(-CALL_CYCLES // each)
+            -(-batch // self._samples), self._threads * -(-pacing.CALL_CYCLES // each)
         )
-        cycles, length = (
-            micro_batches * each + self._needs["round_cycles"],
+        cycles = micro_batches * each + self._needs["round_cycles"]
+        workers, length = (
+            min(self._threads, cycles // WORKER_CYCLES + 1),
             micro_batches * self._samples,
         )
-        self._workers = min(self._threads, cycles // WORKER_CYCLES + 1)
-        if len(self._scratch) < (size := self._workers * self._needs["scratch"]):
+        if len(self._scratch) < (size := workers * self._needs["scratch"]):
             self._scratch = empty(size, np.uint8)
-        slots[Slot.SCRATCH], slots[pool.WANTED] = self._scratch.ctypes.data, self._workers
+        slots[Slot.SCRATCH] = self._scratch.ctypes.data
         slots[Slot.COUNT], slots[Slot.BATCH], slots[Slot.ROUND_LENGTH] = count, batch, length
-        rounds = batches * -(-batch // length)
-        self._calls = list(pairwise([*range(0, rounds, CALL_CYCLES // cycles + 1), rounds]))
+        self._rounds, self._pacing = batches * -(-batch // length), self._paced(cycles, workers)
+        self._only_call = [(0, 1, workers)] if self._rounds == 1 else None
         self._sized_for = count, batch
 
 

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
+from heapq import nsmallest
 from itertools import combinations, permutations, product
 
 from gpunet.backend.llvm.kernels import (
@@ -39,11 +40,17 @@ _UNROLLED = 4
 _LONGEST_SLIDE = 7
 """The taps of a kernel's row, which are held in registers while the inputs pass by."""
 
-_CACHES = ((24_000, 32, 0), (350_000, 20, 64))
-"""The bytes to count on in the first two levels, how many a cycle come from the next, and how
+_CACHES = ((24_000, 32, 0), (350_000, 20, 64), (8_000_000, 10, 256))
+"""The bytes to count on in each level, how many a cycle come from the next, and how
 many values' time a prefetcher takes to start on a run of addresses."""
 
 _LINE = 16
+
+_FINALISTS = 4
+"""So many of the best tiles are also judged by their traffic between the caches."""
+
+_STREAMS = 32
+"""Rows of a matrix that is out of cache which a prefetcher can follow at once."""
 
 _WAY, _WAYS = 1024, 7
 """Of rows that lie a multiple of so many values apart, the first cache holds only so many."""
@@ -72,12 +79,13 @@ def schedule(kernel: Kernel, target: Target) -> list[Schedule]:
     kernel.check_bounds()
     if not kernel.reduction:
         return [_ordered(_elementwise(kernel, target), target)]
-    best = min(_Reduction(kernel, target).candidates(), key=lambda each: each.cycles)
-    best = replace(best, block=_block(best, target))
+    close = nsmallest(_FINALISTS, _Reduction(kernel, target).candidates(), lambda each: each.cycles)
+    finalists = (_ordered(replace(each, block=_block(each, target)), target) for each in close)
+    best = min(finalists, key=lambda each: each.cycles)
     apart = best.block or best.vector in kernel.reduced
     if apart and [value.resolved for _, value in kernel.stores] != [kernel.reduction]:
         return [each for part in _without_epilogue(kernel) for each in schedule(part, target)]
-    return [_ordered(best, target)]
+    return [best]
 
 
 def _reach(plan: Schedule, target: Target) -> dict[Axis, int]:
@@ -91,14 +99,18 @@ def _reach(plan: Schedule, target: Target) -> dict[Axis, int]:
 
 def _block(plan: Schedule, target: Target) -> int | None:
     """What one tile reads should stay in the first cache for the next tile."""
-    (first, extent), *others = plan.kernel.reduced.items()
-    blocks = math.ceil(_footprint(plan.kernel.accesses, _reach(plan, target)) / _CACHES[0][0])
-    possible = others and first is not plan.vector and not first.limit
-    return (
-        math.ceil(extent / blocks)
-        if possible and blocks > 1 and plan.kernel.overlapping is None
-        else None
-    )
+    kernel, (first, extent) = plan.kernel, next(iter(plan.kernel.reduced.items()))
+    if first is plan.vector or first in plan.tile or first.limit or kernel.overlapping is not None:
+        return None
+    blocks = 1
+    if len(kernel.reduced) > 1:
+        blocks = math.ceil(_footprint(kernel.accesses, _reach(plan, target)) / _CACHES[0][0])
+    elif any(
+        a.index.stride(first) >= _WAY // 4 and a.buffer.bytes > 2 * _CACHES[1][0]
+        for a in kernel.accesses
+    ):
+        blocks = math.ceil(extent / _STREAMS)
+    return math.ceil(extent / blocks) if blocks > 1 else None
 
 
 def _without_epilogue(kernel: Kernel) -> tuple[Kernel, Kernel]:
@@ -285,6 +297,8 @@ def _ordered(plan: Schedule, target: Target) -> Schedule:
         cycles = 0.0
         for capacity, speed, start_up in _CACHES:
             # The loop around the largest nest that fits still finds what its last turn left.
+            if footprint(nests[0], 0) <= capacity > _CACHES[1][0]:
+                break  # it is still there from the last step
             fitting = (n for n, nest in enumerate(nests) if footprint(nest, 0) <= capacity)
             n = max(next(fitting, len(nests)) - 1, 0)
             moved = footprint(nests[n], 0) * math.prod(turns[axis] for axis in order[:n])
@@ -297,5 +311,5 @@ def _ordered(plan: Schedule, target: Target) -> Schedule:
         axis for axis in order if axis in kernel.axes and axis not in (kernel.overlapping or ())
     ]
     shared = max(apart, key=lambda axis: min(turns[axis], 16), default=None)
-    cycles = max(plan.cycles, traffic(order))
+    cycles = math.hypot(plan.cycles, traffic(order))  # they overlap, but not perfectly
     return replace(plan, cycles=cycles, order=order, shared=shared)

@@ -39,6 +39,8 @@ class Case:
     device: str
     source: str
     """The data, as `gpunet train --data` takes it."""
+    seed: int = 0
+    """Of the weights."""
 
     @property
     def key(self) -> str:
@@ -63,7 +65,7 @@ class Case:
 
     def model(self, device: str, engine: str = "auto") -> gpunet.Model:
         """The same weights every time, and pixels scaled as after training."""
-        state = gpunet.Model(self.network, device="cpu").state
+        state = gpunet.Model(self.network, device="cpu", seed=self.seed).state
         scaling = Pixels(self.data()[0].shape[1:])
         return gpunet.Model(replace(state, scaling=scaling), device=device, engine=engine)
 

@@ -24,6 +24,8 @@ from gpunet.backend import cache
 
 Row = dict[str, Any]
 
+DRAWS = 3
+
 FAR_BEHIND = 0.7
 """After two rounds, a peer that never reached this share of the best one's speed sits out."""
 
@@ -71,7 +73,18 @@ class Arena:
             return {"failure": _reason(error)}
 
     def measure(self, case: Case, entrants: list[Entrant]) -> list[Row]:
-        """A row per entrant: samples/s in each round, or the failure."""
+        """A row per entrant: samples/s in each round, or the failure.
+
+        Rounding can tip a max pooling's near tie, and with it the sign of one of Adam's first
+        steps. Only a fault shows for all weights, so a difference has everyone start on others.
+        """
+        for seed in range(DRAWS):
+            rows = self._measure(replace(case, seed=seed), entrants)
+            if not any("ArithmeticError" in row.get("failure", "") for row in rows):
+                break
+        return rows
+
+    def _measure(self, case: Case, entrants: list[Entrant]) -> list[Row]:
         rows: dict[Entrant, Row] = {
             each: {"name": each.name, "host": str(each.host), "batch": each.batch, "rates": []}
             for each in entrants

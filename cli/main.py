@@ -62,7 +62,7 @@ def _one_line() -> Iterator[None]:
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="gpunet")
 def main() -> None:
-    """LeNet-5 and the classic neural networks, on a GPU or on NumPy.
+    """LeNet-5 and the classic neural networks, on a GPU or a CPU.
 
     Start with: gpunet train
     """

@@ -1,4 +1,4 @@
-"""LeNet-5 and the classic neural networks, on hand-written CUDA kernels or NumPy."""
+"""LeNet-5 and the classic neural networks, on hand-written CUDA kernels or a CPU."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -53,13 +54,15 @@ _loaded: WeakValueDictionary[str, Code] = WeakValueDictionary()
 
 def load(description: bytes, target: Target, source: Source) -> Code:
     """The code for all that `description` stands for. `source` is called only if none is kept."""
-    facts = _compiler(), llvmlite.__version__, llvm.llvm_version_info, target
-    key = hashlib.sha256(repr(facts).encode() + description).hexdigest()
+    inputs = _compiler(), llvmlite.__version__, llvm.llvm_version_info, target
+    key = hashlib.sha256(repr(inputs).encode() + description).hexdigest()
     with _lock:
         if (code := _loaded.get(key)) is None:
             file = folder() / "compiled" / key
             if (entry := _read(file)) is None:
                 text, metadata = source()
+                if os.environ.get("GPUNET_SHOW_SOURCE") == "1":
+                    print(text, file=sys.stderr)
                 entry = json.dumps(metadata).encode() + b"\n" + object_code(text, target)
                 _write(file, entry)
             code = _loaded[key] = Code(entry, target)

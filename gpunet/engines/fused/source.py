@@ -26,7 +26,7 @@ SHOW_SOURCE = "GPUNET_SHOW_SOURCE"
 """With this environment variable set to 1, each generated source is printed to stderr."""
 
 ACTIVATIONS = {None: "Identity", "scaled_tanh": "ScaledTanh", "sigmoid": "Sigmoid", "relu": "Relu"}
-RULES = (*LOSSES.values(), Sgd, Adam, LevenbergMarquardt)
+RULES: tuple[type, ...] = (*LOSSES.values(), Sgd, Adam, LevenbergMarquardt)
 HEADERS = ["network", "inputs", "losses", "overlap"]
 HEADERS += [f"layers/{family}" for family in ("convolution", "dense", "local", "pooling")]
 CONSTANT_INTS = 2048

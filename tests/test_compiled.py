@@ -18,10 +18,9 @@ from gpunet.backend.llvm import schedule
 from gpunet.backend.llvm.target import host
 from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.core.scaling import InputTransform
-from gpunet.engines import compiled
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.base import Job, Steps
-from gpunet.engines.compiled import CompiledEngine
+from gpunet.engines.compiled import CompiledEngine, loops
 from gpunet.engines.self_check import Trial
 from gpunet.layers import Conv, Dense, Local, MaxPool, Subsample
 from gpunet.losses import CrossEntropy, Map
@@ -57,14 +56,14 @@ def test_outputs_gradients_and_curvature_of_random_networks(width, case, at_end)
     st.sampled_from([1, 2, 5, 12, 35]),
     st.sampled_from([None, Distortion(), Distortion(rotate=0.3, elastic=0.1, grid=3)]),
     st.sampled_from([np.uint8, np.float32]),
-    st.sampled_from([16, compiled.ROUND_SAMPLES]),
+    st.sampled_from([16, loops.ROUND_SAMPLES]),
     sides,
 )
 def test_optimizer_steps_of_random_networks(
     width, case, optimizer, batch, distortion, stored, round_samples, at_end
 ):
     distortion = distortion if len(case.network.input_shape) == 3 else None
-    with guarding(at_end), patch.object(compiled, "ROUND_SAMPLES", round_samples):
+    with guarding(at_end), patch.object(loops, "ROUND_SAMPLES", round_samples):
         engine = engine_for(case.network, width)
         check_steps(engine, case, optimizer, batch, distortion, 2 * batch + 1, stored)
 

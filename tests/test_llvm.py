@@ -83,7 +83,7 @@ def test_a_step_compiles_to_each_processors_own_vector_instructions(
     llvm.initialize_all_asmprinters()
     texts, trial = [pool.source(target)], Trial(gpunet.networks.lenet5_modern((1, 16, 16)))
     monkeypatch.setattr(
-        "gpunet.engines.compiled.Program",
+        "gpunet.engines.compiled.engine.Program",
         lambda loop, *_: texts.append(driver.source(loop, target)[0]),
     )
     trial.trainer(CompiledEngine(trial.network, CpuBackend(), target), 32)

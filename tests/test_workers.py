@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 import gpunet
 from gpunet.backend import processor
 from gpunet.backend.llvm import pacing, pool
+from gpunet.engines.compiled import loops
 from gpunet.errors import MissingExtraError
 from gpunet.layers import Custom, Dense
 
@@ -34,25 +35,25 @@ def some(count=700):
     return digits().train.inputs[:count], digits().train.labels[:count]
 
 
-class Spy(Custom):
-    """Notes the threads that call it."""
+def test_a_batch_is_shared_among_as_many_workers_as_there_are(monkeypatch):
+    threads, all_here = set(), threading.Event()
 
-    threads = frozenset()
+    class Waiting(Custom):
+        def forward(self, x):
+            threads.add(threading.get_ident())
+            if len(threads) == 8:
+                all_here.set()
+            assert all_here.wait(60)
+            return x
 
-    def forward(self, x):
-        Spy.threads |= {threading.get_ident()}
-        time.sleep(0.005)
-        return x
+        def backward(self, x, dy):
+            return dy
 
-    def backward(self, x, dy):
-        return dy
-
-
-def test_a_batch_is_shared_among_more_workers_than_four():
-    model = gpunet.Model(gpunet.Network(784, [Dense(4), Spy(), Dense(10)]))
-    model.engines.backend.threads, Spy.threads = 8, frozenset()
-    model.fit(*some(2048), epochs=2, batch_size=512)
-    assert len(Spy.threads) > 4
+    monkeypatch.setattr(loops, "_CUSTOM_SAMPLES", 16)
+    model = gpunet.Model(gpunet.Network(784, [Dense(4), Waiting(), Dense(10)]))
+    model.engines.backend.threads = 8
+    model.fit(*some(512), epochs=1, batch_size=512)
+    assert len(threads) == 8
 
 
 def test_the_leader_does_all_tasks_if_no_worker_comes(monkeypatch):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from gpunet.backend.tensor import Assignment, Tensor, argument, in_order
 from gpunet.core.network import Network
 from gpunet.core.scaling import InputTransform
 from gpunet.engines.base import Job, RecordedEngine, Steps, Trainer
-from gpunet.engines.passes import Backward, Forward, update
+from gpunet.engines.passes import Backward, Forward, coefficient_count, update
 from gpunet.layers.base import flatten
 from gpunet.losses import Loss
 
@@ -26,15 +26,16 @@ class ArrayEngine(RecordedEngine):
     def __init__(self, network: Network, backend: Backend) -> None:
         super().__init__(network, backend)
         self._loaded: Array = None
-        self._parameters: Array = None
-        self._kept = lru_cache(_KEPT_PLANS)(lambda kind, *settings: kind(self, *settings))
+        # Nothing here refers back to the engine, so its buffers are freed as soon as it is.
+        self._parameters = parameters = cache(partial(backend.zeros, (network.size,)))
+        self._kept = lru_cache(_KEPT_PLANS)(
+            lambda record, *settings: _Passes(backend, parameters(), *record(network, *settings))
+        )
 
     def load(self, parameters: Array) -> None:
         if parameters is not self._loaded:
-            if self._parameters is None:
-                self._parameters = self.backend.zeros((self.network.size,))
             self._loaded = None
-            self._parameters[...] = self.backend.put(parameters)
+            self._parameters()[...] = self.backend.put(parameters)
             self._loaded = None if parameters.flags.writeable else parameters
 
     def outputs(self, transform: InputTransform, inputs: Array) -> Array:
@@ -49,19 +50,12 @@ class ArrayEngine(RecordedEngine):
         self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array
     ) -> tuple[float, Array, list[tuple[Array, ...]]]:
         """What `gradients` gives, and each layer's pre-activations, outputs and deltas."""
-        forward = Forward(self.network, transform, inputs.dtype, self.micro_batch(len(inputs)))
-        backward = Backward(forward, loss, classes=targets.ndim == 1)
-        layers = zip(forward.pre_activations, forward.activations, backward.deltas, strict=True)
-        passes = _Passes(self, forward, backward, [x for layer in layers for x in layer])
+        size, stages = self.micro_batch(len(inputs)), self.network.stages
+        passes = self._kept(_with_layers, transform, inputs.dtype, size, loss, targets.ndim == 1)
         mean, gradient, rows = self._over_all(passes, inputs, targets)
-        return (
-            mean,
-            gradient,
-            [
-                tuple(to_host(x).reshape(-1, *stage.output) for x in rows[3 * n : 3 * n + 3])
-                for n, stage in enumerate(self.network.stages)
-            ],
-        )
+        threes = zip(*[map(to_host, rows)] * 3, strict=True)
+        layers = zip(stages, threes, strict=True)
+        return mean, gradient, [tuple(x.reshape(-1, *s.output) for x in own) for s, own in layers]
 
     def trainer(self, job: Job, models: int = 1) -> Trainer:
         return ArrayTrainer(self, job, models)
@@ -83,39 +77,46 @@ class ArrayEngine(RecordedEngine):
         self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array, curvature: bool
     ) -> tuple[float, Array]:
         settings = transform, inputs.dtype, self.micro_batch(len(inputs)), loss, targets.ndim == 1
-        return self._over_all(self._kept(_differentiation, *settings, curvature), inputs, targets)[
-            :2
-        ]
+        passes = self._kept(_differentiation, *settings, curvature)
+        return self._over_all(passes, inputs, targets)[:2]
 
     def _over_all(
         self, passes: "_Passes", inputs: Array, targets: Array
     ) -> tuple[float, Array, list[Array]]:
-        losses, *rows = passes.run(
-            {"inputs": self.backend.put(inputs), "targets": self.backend.put(targets)}
-        )
+        put = self.backend.put
+        losses, *rows = passes.run({"inputs": put(inputs), "targets": put(targets)})
         return float(to_host(losses).mean(dtype=np.float64)), to_host(passes.gradient).copy(), rows
 
 
+_Graph = tuple[Forward, Backward | None, list[Tensor]]
+"""The passes, and the tensors that are wanted besides the losses and the gradient."""
+
+
 def _inference(
-    engine: ArrayEngine, transform: InputTransform, stored: np.dtype[Any], size: int, first: int
-) -> "_Passes":
-    forward = Forward(engine.network, transform, stored, size)
-    return _Passes(engine, forward, None, forward.activations[first:])
+    network: Network, transform: InputTransform, stored: np.dtype[Any], size: int, first: int
+) -> _Graph:
+    forward = Forward(network, transform, stored, size)
+    return forward, None, forward.activations[first:]
 
 
 def _differentiation(
-    engine: ArrayEngine,
+    network: Network,
     transform: InputTransform,
     stored: np.dtype[Any],
     size: int,
     loss: Loss,
     classes: bool,
-    curvature: bool,
+    curvature: bool = False,
     warp_terms: int = 0,
-    parameters: Array = None,
-) -> "_Passes":
-    forward = Forward(engine.network, transform, stored, size, warp_terms)
-    return _Passes(engine, forward, Backward(forward, loss, classes, curvature), [], parameters)
+) -> tuple[Forward, Backward, list[Tensor]]:
+    forward = Forward(network, transform, stored, size, warp_terms)
+    return forward, Backward(forward, loss, classes, curvature), []
+
+
+def _with_layers(*settings: Any) -> _Graph:
+    forward, backward, _ = _differentiation(*settings)
+    layers = zip(forward.pre_activations, forward.activations, backward.deltas, strict=True)
+    return forward, backward, [x for layer in layers for x in layer]
 
 
 class _Passes:
@@ -126,19 +127,16 @@ class _Passes:
 
     def __init__(
         self,
-        engine: ArrayEngine,
+        backend: Backend,
+        parameters: Array,
         forward: Forward,
         backward: Backward | None,
         wanted: Sequence[Tensor],
-        parameters: Array = None,
     ) -> None:
-        network, backend, self._size = engine.network, engine.backend, forward.samples
+        network, self._size = forward.network, forward.samples
         rows = [flatten(x).T for x in ([backward.losses] if backward else []) + list(wanted)]
         assignments = [(argument(f"result{n}", x.shape), x) for n, x in enumerate(rows)]
-        self._xp, self._arrays = (
-            backend.xp,
-            {"state0": engine._parameters if parameters is None else parameters},
-        )
+        self._xp, self._arrays = backend.xp, {"state0": parameters}
         if backward:
             self._arrays["gradient"] = self.gradient = backend.zeros((network.parameters,))
             for name, g in backward.gradients.items():
@@ -190,10 +188,14 @@ class ArrayTrainer(Trainer):
         self._engine, self._backend, self._job = engine, engine.backend, job
         shape = 1 + job.optimizer.slots, engine.network.size
         self._state, *self._states = (engine.backend.zeros(shape) for _ in range(1 + models))
-        self._plans = lru_cache(1)(self._record)
+        self._coefficients = engine.backend.zeros((coefficient_count(job.optimizer),))
+        self._recorded: tuple[np.dtype[Any], bool] | None = None
 
     def set_data(self, inputs: Array, targets: Array) -> None:
         self._inputs, self._targets = self._backend.put(inputs), self._backend.put(targets)
+        if (kind := (inputs.dtype, targets.ndim == 1)) != self._recorded:
+            self._record(*kind)
+            self._recorded = kind
 
     def set_state(self, model: int, state: Array) -> None:
         self._states[model][...] = self._backend.put(state)
@@ -211,7 +213,6 @@ class ArrayTrainer(Trainer):
 
     def _run(self, steps: Steps) -> float:
         put, batch = self._backend.put, self._job.batch_size
-        passes, coefficients, step = self._plans(self._inputs.dtype, self._targets.ndim == 1)
         samples, table = put(steps.samples.astype(np.intp)), put(steps.coefficients)
         warps = None if steps.warps is None else put(steps.warps)
         losses = self._backend.zeros((len(samples), 1))
@@ -221,29 +222,25 @@ class ArrayTrainer(Trainer):
                 "inputs": self._inputs.take(samples[part], 0),
                 "targets": self._targets.take(samples[part], 0),
             }
-            (losses[part],) = passes.run(data if warps is None else data | {"warps": warps[part]})
-            coefficients[...] = table[number]
-            step()
+            (losses[part],) = self._passes.run(
+                data if warps is None else data | {"warps": warps[part]}
+            )
+            self._coefficients[...] = table[number]
+            self._update()
         return float(to_host(losses).sum(dtype=np.float64))
 
-    def _record(self, stored: np.dtype[Any], classes: bool) -> tuple[_Passes, Array, Any]:
-        engine, job = self._engine, self._job
-        size = engine.micro_batch(job.batch_size)
-        passes = _differentiation(
-            engine,
+    def _record(self, stored: np.dtype[Any], classes: bool) -> None:
+        network, job = self._engine.network, self._job
+        settings = (
             job.transform,
             stored,
-            size,
+            self._engine.micro_batch(job.batch_size),
             job.loss,
             classes,
-            False,
-            job.warp_terms,
-            self._state[0],
         )
-        coefficients = self._backend.zeros(
-            job.optimizer.coefficients(np.ones(1), np.zeros(1)).shape[1:]
-        )
+        graph = _differentiation(network, *settings, warp_terms=job.warp_terms)
+        self._passes = _Passes(self._backend, self._state[0], *graph)
         arrays = {f"state{n}": row for n, row in enumerate(self._state)}
-        arrays |= {"gradient": passes.gradient, "coefficients": coefficients}
-        step = update(job.optimizer, argument("gradient", passes.gradient.shape), 0)
-        return passes, coefficients, self._backend.plan(step, arrays)
+        arrays |= {"gradient": self._passes.gradient, "coefficients": self._coefficients}
+        step = update(job.optimizer, argument("gradient", (network.parameters,)), 0)
+        self._update = self._backend.plan(step, arrays)

@@ -107,9 +107,14 @@ class Backward:
                 self.gradients |= {f"{stage.name}.{name}": g for name, g in gradients.items()}
 
 
+def coefficient_count(optimizer: Optimizer) -> int:
+    return int(optimizer.coefficients(np.ones(1), np.zeros(1)).shape[1])
+
+
 def update(optimizer: Optimizer, gradient: Tensor, start: int) -> list[Assignment]:
     """One step for the parameters from `start` on that this gradient belongs to."""
-    count = optimizer.coefficients(np.ones(1), np.zeros(1)).shape[1]
     old = [argument(f"state{n}", gradient.shape, start=start) for n in range(1 + optimizer.slots)]
-    new = optimizer.update(old[0], gradient, old[1:], argument("coefficients", (count,)))
+    new = optimizer.update(
+        old[0], gradient, old[1:], argument("coefficients", (coefficient_count(optimizer),))
+    )
     return [(before, after) for before, after in zip(old, new, strict=True) if after is not before]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum, auto
+from functools import partial
 from typing import TypedDict
 
 from gpunet.backend.llvm import pool
@@ -150,28 +151,16 @@ class _Driver:
         """(slots, task, tasks, worker, owner, micro-batch), in the scratch memory of `owner`."""
         frame = self._frame(5)
         f, (_, task, tasks, worker, owner, micro_batch) = frame.f, frame.f.parameters
+        address = partial(self._address, frame, worker=owner, micro_batch=micro_batch)
         for step in phase.steps:
-            if not isinstance(step, Call):
+            if isinstance(step, Call):
+                with f.when(task.equals(0)):
+                    _call_back(
+                        frame, worker, [step.number, *map(address, step.writes + step.reads)]
+                    )
+            else:
                 kernel, buffers = emit(self.module, step, self._target.lanes)
-                f.call(
-                    kernel,
-                    task,
-                    tasks,
-                    *(self._address(frame, b, owner, micro_batch) for b in buffers),
-                )
-                continue
-            with f.when(task.equals(0)):
-                addresses = [
-                    self._address(frame, b, owner, micro_batch) for b in (*step.writes, *step.reads)
-                ]
-                request = f.variable(f"[{1 + len(addresses)} x i64]")
-                f.store(step.number, request)
-                for n, address in enumerate(addresses, 1):
-                    f.store(address, f.offset(request, n, "i64"))
-                f.call(
-                    f.load("ptr", f.offset(frame.get(Slot.CALLBACKS, "ptr"), worker, "ptr")),
-                    request,
-                )
+                f.call(kernel, task, tasks, *map(address, buffers))
         return self.module.define(f)
 
     def _fetch_rows(self) -> Value:
@@ -237,12 +226,8 @@ class _Driver:
                 f.call(function, slots, 0, 1, 0, 0, micro_batch)
                 continue
             shared = self._frame(3)
-            shared.f.call(
-                function,
-                *shared.f.parameters,
-                0,
-                0 if micro_batch == 0 else shared.get(Slot.MICRO_BATCH),
-            )
+            which = 0 if micro_batch == 0 else shared.get(Slot.MICRO_BATCH)
+            shared.f.call(function, *shared.f.parameters, 0, which)
             tasks = frame.get(pool.WORKERS) * (4 if phase.cycles > _BALANCED_CYCLES else 1)
             self._parallel(frame, self.module.define(shared.f), f.least(tasks, most))
 
@@ -259,10 +244,8 @@ class _Driver:
         for number in f.loop(frame.get(Slot.FIRST_ROUND), frame.get(Slot.STOP_ROUND)):
             assert isinstance(number, Value)
             step = number // rounds
-            start, stop = (
-                step * batch + number % rounds * length,
-                f.least((step + 1) * batch, frame.get(Slot.COUNT)),
-            )
+            start = step * batch + number % rounds * length
+            stop = f.least((step + 1) * batch, frame.get(Slot.COUNT))
             for slot, value in ((Slot.STEP, step), (Slot.START, start), (Slot.STOP, stop)):
                 f.store(value, frame.word(slot))
             with f.when(start < stop):
@@ -275,12 +258,8 @@ class _Driver:
         """With too few micro-batches for the workers, they all work on one after another."""
         f, slots, count = frame.f, frame.f.parameters[0], self._micro_batches(frame)
         cycles = self.needs["micro_batch_cycles"]
-        helpful = max(
-            1,
-            cycles
-            // sum(p.cycles / max(1, p.shared_cycles // TASK_CYCLES) for p in self.stages[0]),
-        )
-        together = f.least(frame.get(pool.WORKERS), int(helpful))
+        shortest = sum(p.cycles / max(1, p.shared_cycles // TASK_CYCLES) for p in self.stages[0])
+        together = f.least(frame.get(pool.WORKERS), max(1, int(cycles / (shortest + 1))))
         with f.when(count * 2 > together):
             tasks = f.least(count * cycles // WORKER_CYCLES + 1, count)
             self._parallel(frame, self._side_by_side(), tasks)
@@ -291,6 +270,13 @@ class _Driver:
                 self._together(frame, self.stages[0], micro_batch)
                 f.call(self._deliver, slots, 0, micro_batch)
         self._together(frame, self.stages[1], 0)
+
+
+def _call_back(frame: _Frame, worker: Value, words: list[Int]) -> None:
+    f, request = frame.f, frame.f.variable(f"[{len(words)} x i64]")
+    for n, word in enumerate(words):
+        f.store(word, f.offset(request, n, "i64"))
+    f.call(f.load("ptr", f.offset(frame.get(Slot.CALLBACKS, "ptr"), worker, "ptr")), request)
 
 
 def _copy(f: Function, to: Value, source: Value, size: Int) -> None:

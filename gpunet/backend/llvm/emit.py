@@ -6,7 +6,7 @@ from itertools import groupby, product
 from gpunet.backend.llvm.arithmetic import Arithmetic
 from gpunet.backend.llvm.ir import Function, Int, Module, Value
 from gpunet.backend.llvm.kernels import Access, Axis, Buffer, Expression, Index, Lookup
-from gpunet.backend.llvm.schedule import Schedule
+from gpunet.backend.llvm.tiling import Schedule
 from gpunet.backend.llvm.vectors import SCALARS
 
 Point = tuple[tuple[Axis, int], ...]
@@ -95,22 +95,20 @@ class _Emitter:
 
     def _tile(self) -> None:
         kernel, points = self._kernel, self._points(list(self._kernel.axes))
-        sums = self._reduce(kernel.reduction, points) if kernel.reduction else []
-        if kernel.reduction and self._schedule.vector in kernel.reduced:
-            return self._store_folded(kernel.reduction.op, points, sums)
-        self._values = {
-            (kernel.reduction, p): s for p, s in zip(points, sums, strict=False) if kernel.reduction
-        }
+        self._values = {}
+        if kernel.reduction:
+            sums = self._reduce(kernel.reduction, points)
+            if self._schedule.vector in kernel.reduced:
+                return self._store_folded(kernel.reduction.op, points, sums)
+            self._values = {(kernel.reduction, p): s for p, s in zip(points, sums, strict=True)}
         strided: dict[Access, dict[int, tuple[Value, int]]] = {}
         for point in points:
             values = [
                 self._v.astype(self._value(v, point), a.buffer.dtype) for a, v in kernel.stores
             ]
             for (access, _), value in zip(kernel.stores, values, strict=True):
-                start, stride = (
-                    _shift(access.index, point),
-                    access.index.stride(self._schedule.vector),
-                )
+                start = _shift(access.index, point)
+                stride = access.index.stride(self._schedule.vector)
                 cells = {start + n * stride: (value, n) for n in range(self._width(point))}
                 if stride == 1 or kernel.overlapping is not None:
                     self._store(access, cells)
@@ -167,32 +165,26 @@ class _Emitter:
         values = [self._value(x, point) for x in factors]
         if reduction.op == "max":
             result = v.maximum(total, self._value(body, point))
+        elif len(values) == 2:
+            result = v.multiply_add(values[0], values[1], total)
         else:
-            result = (
-                v.multiply_add(values[0], values[1], total)
-                if values[1:]
-                else v.add(total, values[0])
-            )
+            result = v.add(total, values[0])
         if vector not in self._kernel.reduced or (width := self._width(point)) == self._lanes:
             return result
-        zeros = all(x.op == "load" and x.detail.index.stride(vector) for x in factors)
-        return (
-            result
-            if zeros and reduction.op == "sum"
-            else v.where(v.first_lanes(width), result, total)
-        )
+        if reduction.op == "sum" and all(
+            x.op == "load" and x.detail.index.stride(vector) for x in factors
+        ):
+            return result  # the idle lanes were loaded as zeros
+        return v.where(v.first_lanes(width), result, total)
 
     def _store_folded(self, op: str, points: list[Point], sums: list[Value]) -> None:
         access, combine = self._kernel.stores[0][0], self._v.add if op == "sum" else self._v.maximum
-        placed = sorted(
-            zip((_shift(access.index, p) for p in points), sums, strict=True),
-            key=lambda pair: pair[0],
-        )
-        size = self._lanes if self._kernel.overlapping is None else 1
-        for start in range(0, len(placed), size):
-            offsets, rows = zip(*placed[start : start + size], strict=True)
-            folded = self._v.fold(rows, combine)
-            self._store(access, {offset: (folded, n) for n, offset in enumerate(offsets)}, op)
+        shifts = [_shift(access.index, point) for point in points]
+        order = sorted(range(len(points)), key=shifts.__getitem__)
+        size = self._lanes if self._kernel.overlapping is None else 1  # or two might be one place
+        for some in (order[n : n + size] for n in range(0, len(order), size)):
+            folded = self._v.fold([sums[n] for n in some], combine)
+            self._store(access, {shifts[n]: (folded, lane) for lane, n in enumerate(some)}, op)
 
     def _store(self, access: Access, cells: dict[int, tuple[Value, int]], op: str = "sum") -> None:
         """`cells` holds a vector and a lane for each offset. Neighbours are stored together."""
@@ -247,9 +239,8 @@ class _Emitter:
         scalar, column = SCALARS[access.buffer.dtype], dict(point)[across]
         start = self._address(access, tuple(pair for pair in point if pair[0] is not across))
         rows = (self.f.offset(start, n * stride, scalar) for n in range(self._width(point)))
-        return self._v.transpose([self._row(access, row, 1, self._span[across]) for row in rows])[
-            column
-        ]
+        loaded = [self._row(access, row, 1, self._span[across]) for row in rows]
+        return self._v.transpose(loaded)[column]
 
     def _row(self, access: Access, address: Value, stride: int, width: int) -> Value:
         # Around a reduction, a value that was moved out of a loop would take a register from it.
@@ -260,27 +251,23 @@ class _Emitter:
 
     def _gather(self, access: Access, places: Value, width: int) -> Value:
         """Bytes come four at a time, so that neighbours share a gather. See `driver.SLACK`."""
-        scalar, start, address = (
-            SCALARS[access.buffer.dtype],
-            access.index.offset,
-            self.buffers[access.buffer],
+        scalar, start = SCALARS[access.buffer.dtype], access.index.offset
+        address = self.f.offset(
+            self.buffers[access.buffer], start & ~3 if scalar == "i8" else start, scalar
         )
         if scalar != "i8":
-            return self._v.gather(
-                self.f.offset(address, start, scalar), scalar, scalar, places, width
-            )
-        words = self._v.gather(self.f.offset(address, start & ~3), scalar, "i32", places, width)
+            return self._v.gather(address, scalar, scalar, places, width)
+        words = self._v.gather(address, scalar, "i32", places, width)
         return self._v.byte(words, start & 3)
 
     def _address(self, access: Access, point: Point) -> Value:
         scalar, address = SCALARS[access.buffer.dtype], self.buffers[access.buffer]
         offset, moves = access.index.offset + _shift(access.index, point), []
         for variable, stride in access.index.terms:
-            value = (
-                self._corner.get(variable, 0)
-                if isinstance(variable, Axis)
-                else self._look_up(variable, point)
-            )
+            if isinstance(variable, Axis):
+                value = self._corner.get(variable, 0)
+            else:
+                value = self._look_up(variable, point)
             if isinstance(value, int):
                 offset += value * stride
             else:

@@ -26,7 +26,7 @@ class Pacing:
     def __init__(self, cycles: int, most_workers: int) -> None:
         self._most = self._workers = most_workers
         self._cycles, self._trial = cycles, TRIAL_CYCLES // cycles if most_workers > 1 else 0
-        self._since_trial, self._fewer = _CYCLES_BETWEEN_TRIALS, False
+        self._since_trial, self._fewer = _CYCLES_BETWEEN_TRIALS, True
 
     def calls(self, rounds: int) -> Iterator[Call]:
         """Make each call before asking for the next."""
@@ -44,8 +44,8 @@ class Pacing:
             first, self._since_trial = stop, self._since_trial + (stop - first) * self._cycles
 
     def _compare(self, first: int) -> Iterator[Call]:
-        """The present number against half or twice as many, in turn."""
-        self._fewer = self._workers == self._most or (self._workers > 1 and not self._fewer)
+        """The present number against half or twice as many, whichever last gained."""
+        self._fewer = self._workers == self._most or (self._workers > 1 and self._fewer)
         other = (self._workers + 1) // 2 if self._fewer else min(2 * self._workers, self._most)
         seconds = {}
         for workers, start in ((self._workers, first), (other, first + self._trial)):
@@ -54,3 +54,4 @@ class Pacing:
             seconds[workers] = perf_counter() - began
         fewer, more = sorted(seconds)
         self._workers = fewer if seconds[fewer] < 0.9 * seconds[more] else more
+        self._fewer = self._fewer == (self._workers == other)

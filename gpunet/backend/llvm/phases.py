@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from gpunet.backend.llvm.fusion import Group, fuse
 from gpunet.backend.llvm.kernels import Buffer, Call
-from gpunet.backend.llvm.schedule import Schedule, schedule
+from gpunet.backend.llvm.schedule import schedule
 from gpunet.backend.llvm.target import Target
+from gpunet.backend.llvm.tiling import Schedule
 
 ALIGNMENT = 128
 

@@ -23,6 +23,9 @@ WORKER_CYCLES = 20_000
 _BALANCED_CYCLES = 400_000
 """From here on a phase has several tasks a worker, so that a slow worker can be relieved."""
 
+_LONG_CYCLES = 3_000_000
+"""A shorter micro-batch that is left over is not worth moving its activations between cores."""
+
 SLACK = 4
 """Bytes after a micro-batch's rows, because a gather reads bytes four at a time."""
 
@@ -50,6 +53,7 @@ class Slot(IntEnum):
     START = auto()
     STOP = auto()
     MICRO_BATCH = auto()
+    """The one that the workers are sharing; or, while each takes its own, how many there are."""
     ARRAYS = auto()
     """From here on, the NumPy array objects of `Loop.given`."""
 
@@ -209,7 +213,7 @@ class _Driver:
         """A phase of the pool in which a task is some whole micro-batches."""
         frame = self._frame(3)
         f, (slots, task, tasks, worker) = frame.f, frame.f.parameters
-        count = self._micro_batches(frame)
+        count = frame.get(Slot.MICRO_BATCH)
         for micro_batch in f.loop(task * count // tasks, (task + 1) * count // tasks):
             f.call(self._fetch, slots, worker, micro_batch)
             for phase in self.stages[0]:
@@ -255,20 +259,22 @@ class _Driver:
         self.module.define(f, "entry")
 
     def _round(self, frame: _Frame) -> None:
-        """With too few micro-batches for the workers, they all work on one after another."""
+        """Micro-batches that are left over, too few for the workers, are shared one by one."""
         f, slots, count = frame.f, frame.f.parameters[0], self._micro_batches(frame)
         cycles = self.needs["micro_batch_cycles"]
         shortest = sum(p.cycles / max(1, p.shared_cycles // TASK_CYCLES) for p in self.stages[0])
         together = f.least(frame.get(pool.WORKERS), max(1, int(cycles / (shortest + 1))))
-        with f.when(count * 2 > together):
-            tasks = f.least(count * cycles // WORKER_CYCLES + 1, count)
+        left = count % frame.get(pool.WORKERS) if cycles > _LONG_CYCLES else count
+        apart = count - f.select(left * 2 > together, 0, left)
+        with f.when(apart > 0):
+            f.store(apart, frame.word(Slot.MICRO_BATCH))
+            tasks = f.least(apart * cycles // WORKER_CYCLES + 1, apart)
             self._parallel(frame, self._side_by_side(), tasks)
-        with f.when(count * 2 < together + 1):
-            for micro_batch in f.loop(0, count):
-                f.store(micro_batch, frame.word(Slot.MICRO_BATCH))
-                f.call(self._fetch, slots, 0, micro_batch)
-                self._together(frame, self.stages[0], micro_batch)
-                f.call(self._deliver, slots, 0, micro_batch)
+        for micro_batch in f.loop(apart, count):
+            f.store(micro_batch, frame.word(Slot.MICRO_BATCH))
+            f.call(self._fetch, slots, 0, micro_batch)
+            self._together(frame, self.stages[0], micro_batch)
+            f.call(self._deliver, slots, 0, micro_batch)
         self._together(frame, self.stages[1], 0)
 
 

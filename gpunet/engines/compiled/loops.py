@@ -10,10 +10,10 @@ import numpy as np
 from gpunet.backend.llvm.fusion import Group
 from gpunet.backend.llvm.loop import Loop, Role
 from gpunet.backend.tensor import Tensor, argument, number
-from gpunet.core.network import Network
+from gpunet.core.network import Network, Stage
 from gpunet.core.scaling import InputTransform
 from gpunet.engines.passes import Backward, Forward, update
-from gpunet.layers import Custom
+from gpunet.layers import Conv, Custom
 from gpunet.losses import Loss
 from gpunet.optimizers import Optimizer
 
@@ -37,21 +37,34 @@ _TRAINING_ROLES = {
 
 
 def micro_batch(network: Network, lanes: int, samples: int, training: bool = False) -> int:
-    """A vector's worth of samples where there are enough to fill most of one, and else one.
+    """A vector's worth of samples unless the idle lanes would cost more than one at a time.
 
     Two vectors halve the reading of weights, where those outweigh the activations. If they do by
     far, a small batch stays whole: the workers then share out its units, and each reads the
     weights that it has updated itself.
     """
-    if 2 * samples <= lanes or network.units * lanes > _LARGEST_MICRO_BATCH:
+    vectors = math.ceil(samples / lanes)
+    alone = sum(_slowdown(stage, lanes) * stage.connections for stage in network.stages)
+    # Single samples are easier to share among the workers than a single vector is.
+    few = samples * alone <= max(vectors, 1.5) * lanes * network.connections
+    if few or network.units * lanes > _LARGEST_MICRO_BATCH:
         return 1
     if any(isinstance(layer, Custom) for layer in network.layers):
         most = min(samples // 2, _CUSTOM_UNITS // network.units, _CUSTOM_SAMPLES)
         return max(lanes, 1 << most.bit_length() >> 1)
-    vectors = math.ceil(samples / lanes)
     if training and vectors <= 4 and network.parameters > 100 * network.units:
         return vectors * lanes
     return min(vectors, 2) * lanes if network.parameters > 16 * network.units else lanes
+
+
+def _slowdown(stage: Stage, lanes: int) -> float:
+    """About how much longer a layer takes for a sample that is alone. A convolution then fills its
+    vectors from a row. Any other layer waits for its weights, each of which is used only once."""
+    if not isinstance(stage.layer, Conv):
+        return lanes / 2
+    geometry = stage.layer.geometry(stage.input)
+    columns = geometry.output[2]
+    return min(lanes / 2, 1.1 * geometry.stride[1] * lanes * math.ceil(columns / lanes) / columns)
 
 
 def inference(

@@ -52,7 +52,7 @@ def test_the_sample_is_an_excerpt_of_mnist():
 def test_loading_idx_files_imports_no_heavy_library():
     code = (
         "import sys, gpunet.data; gpunet.data.load_test('sample');"
-        "print(*{'PIL', 'pooch', 'requests', 'scipy'} & set(sys.modules))"
+        "print(*{'PIL', 'pandas', 'requests', 'scipy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""
 

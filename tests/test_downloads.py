@@ -35,6 +35,8 @@ class Mirror(BaseHTTPRequestHandler):
     def do_GET(self):
         _, behaviour, file = self.path.split("/")
         self.server.asked.append((behaviour, file))
+        if behaviour.startswith("twice-"):
+            behaviour = behaviour[6:] if self.server.asked.count((behaviour, file)) < 3 else "good"
         if behaviour == "silent":
             self.rfile.read()  # until the client hangs up
             return
@@ -70,6 +72,7 @@ def mirrors(tmp_path, monkeypatch):
     monkeypatch.setenv("GPUNET_CACHE", str(tmp_path))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(named, "MAX_DOWNLOAD", 1 << 18)
+    monkeypatch.setattr(named, "PAUSES", (0, 0, 0))
     use("good")
     yield use
     server.shutdown()
@@ -103,6 +106,13 @@ def test_the_next_mirror_recovers_and_failed_ones_are_not_asked_again(mirrors):
     assert [behaviour for behaviour, _ in asked] == [*FAILURES, "good", "good"]
 
 
+@pytest.mark.parametrize("failure", ["503", "cut"])
+def test_a_passing_failure_is_retried_and_a_lasting_one_is_not(mirrors, failure):
+    asked = mirrors("403", f"twice-{failure}")
+    assert np.array_equal(load_test("fashion-mnist").inputs, PICTURES)
+    assert [behaviour for behaviour, _ in asked[:4]] == ["403", *[f"twice-{failure}"] * 3]
+
+
 @pytest.mark.parametrize("failure", FAILURES)
 def test_a_failure_names_files_and_folder_and_the_next_run_recovers(mirrors, tmp_path, failure):
     mirrors(failure)
@@ -125,10 +135,8 @@ def test_a_damaged_file_in_the_cache_is_downloaded_again(mirrors, tmp_path, cont
     assert asked == [("good", named.FILES[0])]
 
 
-def test_files_put_in_the_cache_by_hand_need_no_network_and_no_pooch(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pooch", None)
-    with pytest.raises(DownloadError, match="pooch is not installed"):
-        load("fashion-mnist")
+def test_files_put_in_the_cache_by_hand_need_no_network(tmp_path, mirrors):
+    mirrors("403")
     folder = tmp_path / "fashion-mnist"
     folder.mkdir()
     (folder / "train-images.idx3-ubyte").write_bytes(HALF[0])

@@ -1,8 +1,10 @@
 """The data sets known by name. Each is downloaded once into the cache folder."""
 
-import io
+import hashlib
+import time
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -20,6 +22,7 @@ FILES = (
     "t10k-labels-idx1-ubyte.gz",
 )
 TIMEOUT = 15.0  # seconds that a mirror may stay silent
+PAUSES = (0.0, 1.0, 3.0)  # seconds before each round of the mirrors
 MAX_DOWNLOAD = 64 << 20  # bytes; the largest of the files has 26 MB
 
 
@@ -117,57 +120,60 @@ def _cached(name: str, file: str) -> Array | None:
 
 def _download(name: str, file: str, mirrors: list[str], report: Report | None) -> Path:
     """Fetch a file from the first mirror that delivers it. Those that fail go to the back."""
-    folder, failures = cache.folder() / name, []
-    for mirror in tuple(mirrors):
-        host = urlsplit(mirror).netloc
-        if report:
-            report(f"Downloading {name} {file} from {host}")
-        try:
-            _fetch(mirror + file, SETS[name].checksums[FILES.index(file)], folder / file)
-            return folder / file
-        except (ImportError, OSError, ValueError) as error:
-            failures.append(f"{host}: {_cause(error)}")
-            mirrors.append(mirrors.pop(0))
+    folder, failures = cache.folder() / name, {}
+    hopeful = list(mirrors)
+    for pause in PAUSES:
+        time.sleep(pause if hopeful else 0)
+        for mirror in tuple(hopeful):
+            host = urlsplit(mirror).netloc
+            if report:
+                report(f"Downloading {name} {file} from {host}")
+            try:
+                _fetch(mirror + file, SETS[name].checksums[FILES.index(file)], folder / file)
+                return folder / file
+            except (OSError, ValueError) as error:
+                cause, may_pass = _cause(error)
+            failures[mirror] = f"{host}: {cause}"
+            mirrors.sort(key=mirror.__eq__)
+            if not may_pass:
+                hopeful.remove(mirror)
     missing = [other for other in FILES if _cached(name, other) is None]
     raise DownloadError(
-        f"{name} could not be downloaded ({'; '.join(failures)}). "
+        f"{name} could not be downloaded ({'; '.join(failures.values())}). "
         f"Try again, or put {', '.join(missing)} in {folder}"
     )
 
 
-class _CappedFile(io.BytesIO):
-    """Holds a download, and stops a mirror that sends without end."""
-
-    def flush(self) -> None:  # pooch calls this after every chunk
-        if self.tell() > MAX_DOWNLOAD:
-            raise ValueError("longer than any of the files")
-
-
 def _fetch(url: str, checksum: str, target: Path) -> None:
-    """pooch downloads beside the target, and moves the file there only if the checksum holds."""
-    import pooch
+    """The file appears whole, and only if its checksum holds."""
+    import requests
 
-    def download(url: str, temporary: str, _: object) -> None:
-        with _CappedFile() as file:
-            pooch.HTTPDownloader(timeout=TIMEOUT, chunk_size=1 << 16)(url, file, None)
-            Path(temporary).write_bytes(file.getvalue())
-
-    pooch.get_logger().setLevel("WARNING")
     target.parent.mkdir(parents=True, exist_ok=True)
-    pooch.retrieve(url, f"sha256:{checksum}", target.name, target.parent, downloader=download)
+    with TemporaryDirectory(dir=target.parent) as scratch:
+        with requests.get(url, stream=True, timeout=TIMEOUT) as response:
+            response.raise_for_status()
+            content = bytearray()
+            for chunk in response.iter_content(1 << 16):
+                content += chunk
+                if len(content) > MAX_DOWNLOAD:
+                    break
+        if hashlib.sha256(content).hexdigest() != checksum:
+            raise ValueError
+        Path(scratch, target.name).write_bytes(content)
+        Path(scratch, target.name).replace(target)
 
 
-def _cause(error: Exception) -> str:
-    if isinstance(error, ImportError):
-        return f"{error.name} is not installed"
+def _cause(error: Exception) -> tuple[str, bool]:
+    """Why a download failed, and whether the same mirror may do better in a moment."""
     import requests
 
     if isinstance(error, requests.HTTPError) and error.response is not None:
-        return f"HTTP {error.response.status_code}"
+        status = error.response.status_code
+        return f"HTTP {status}", status >= 500 or status == 429
     if isinstance(error, requests.Timeout):
-        return f"no answer in {TIMEOUT:g} s"
+        return f"no answer in {TIMEOUT:g} s", False
     if isinstance(error, requests.RequestException):
-        return "the connection failed or was cut"
+        return "the connection failed or was cut", True
     if isinstance(error, OSError):
-        return f"the cache folder cannot be written, {error.strerror}; set GPUNET_CACHE"
-    return "what it sent has the wrong checksum"
+        return f"the cache folder cannot be written, {error.strerror}; set GPUNET_CACHE", False
+    return "what it sent has the wrong checksum", False

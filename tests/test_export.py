@@ -3,6 +3,7 @@
 import json
 import sys
 
+import cv2
 import numpy as np
 import onnx
 import onnxruntime
@@ -194,3 +195,13 @@ def test_a_missing_extra_is_one_line_with_its_command(
     result = CliRunner().invoke(main, arguments.split())
     assert result.exit_code == 1
     assert result.stderr.splitlines()[-1].endswith(f'not installed. Run: pip install ".[{extra}]"')
+
+
+@pytest.mark.parametrize("network", ["lenet5", "lenet5-modern", "mlp-30"])
+def test_opencvs_plain_forward_gives_the_probabilities(network, tmp_path):
+    x = gpunet.data.load_test("sample").inputs[:4, None]
+    model = shaken(gpunet.Model(networks.named(network)))
+    gpunet.export_onnx(model, tmp_path / "model.onnx", example=x)
+    net = cv2.dnn.readNetFromONNX(str(tmp_path / "model.onnx"))
+    net.setInput(x.astype(np.float32))
+    np.testing.assert_allclose(net.forward(), model.probabilities(x), rtol=0, atol=1e-5)

@@ -124,10 +124,12 @@ def _convert(state: ModelState, scaling: Scaling) -> onnx.ModelProto:
         chain.add("Mul", np.array(goal.scale, float))
         chain.add("Add", np.array(goal.offset, float), output="values")
     else:
-        results, metadata["classes"] = ["probabilities", "outputs"], goal.names
+        results, metadata["classes"] = ["probabilities", "outputs", "scores"], goal.names
         chain.add("Identity", output="outputs")
         chain.add("Mul", float(prediction.loss_of(state).gain))
         chain.add("Softmax", axis=1, output="probabilities")
+        # onnxruntime's users take the first output, and OpenCV's plain forward() gives the last.
+        chain.add("Identity", output="scores")
 
     def batch(name: str, *shape: int) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["N", *shape])

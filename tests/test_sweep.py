@@ -1,4 +1,6 @@
+import errno
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -255,3 +257,20 @@ def test_arrays_may_be_spelt_as_for_fit():
     plain = sweep((x, y), network="lenet5", epochs=1, seeds=[0])
     spelt = sweep((x[..., None], np.eye(10)[y]), network="lenet5", epochs=1, seeds=[0])
     assert (spelt.rows, spelt.trained) == (plain.rows, 0)
+
+
+def test_a_daemon_process_is_told_to_sweep_without_workers(monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    with pytest.raises(WorkerError, match=r"daemon process.*--workers 1"):
+        sweep(workers=2)
+    assert sweep(workers=1).trained == 2
+
+
+def test_a_machine_without_shared_memory_is_told_to_sweep_without_workers(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("loky.backend.context.LokyContext.SimpleQueue", refuse)
+    with pytest.raises(WorkerError, match=r"shared memory.*--workers 1"):
+        sweep(workers=2)
+    assert sweep(workers=1).trained == 2

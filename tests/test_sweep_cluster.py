@@ -123,6 +123,20 @@ def test_results_equal_a_serial_runs_though_every_first_worker_is_killed(dask, t
     assert not list(dask.folder.rglob("*.safetensors"))
 
 
+def test_a_sweep_ends_when_its_last_worker_has_gone(dask, tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "_REJOIN_SECONDS", 0)
+
+    def kill(line):
+        if line.startswith("1/"):
+            for name in set(dask.processes) - {"scheduler"}:
+                dask.processes[name].kill()
+
+    with pytest.raises(WorkerError, match=r"last worker .* has gone"):
+        settings = {"seeds": range(50), "epochs": 2, "scheduler": dask.address}
+        gpunet.sweep(**SWEEP, **settings, out=tmp_path, report=kill)
+    assert list(tmp_path.glob("*.safetensors"))
+
+
 def test_a_lost_scheduler_is_one_line_and_loses_no_finished_run(tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 3)
 

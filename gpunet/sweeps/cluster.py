@@ -1,6 +1,7 @@
 """The workers of an existing Dask cluster."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -16,6 +17,8 @@ import distributed  # noqa: E402
 from distributed.comm.core import CommClosedError  # noqa: E402
 
 _CONNECT_SECONDS = 10
+_REJOIN_SECONDS = 30
+"""A worker that died may be restarted, or replaced by an adaptive cluster."""
 
 
 class Delivery(distributed.WorkerPlugin):
@@ -38,7 +41,7 @@ def connect(address: str, shared: Shared, device: str) -> Iterator[Pool]:
     executor = client.get_executor(pure=False)
     try:
         client.register_plugin(Delivery(sweep, shared, device))
-        yield Pool(sum(client.nthreads().values()), executor, sweep)
+        yield Pool(sum(client.nthreads().values()), executor, sweep, _watcher(client, address))
     except ModuleNotFoundError as error:
         raise WorkerError(
             f"A worker at {address} lacks {error.name}. Install gpunet on every worker."
@@ -55,6 +58,22 @@ def connect(address: str, shared: Shared, device: str) -> Iterator[Pool]:
                 executor.shutdown(wait=False)
                 client.unregister_worker_plugin(sweep)
         client.close()
+
+
+def _watcher(client: Any, address: str) -> Callable[[], None]:
+    """The first worker is awaited without end, as in a batch queue, but not one that has gone."""
+    last_seen = time.monotonic() if client.nthreads() else None
+
+    def watch() -> None:
+        nonlocal last_seen
+        if client.status != "running":
+            raise CommClosedError
+        if client.nthreads():
+            last_seen = time.monotonic()
+        elif last_seen is not None and time.monotonic() - last_seen > _REJOIN_SECONDS:
+            raise WorkerError(f"The last worker at {address} has gone. Start another. {KEPT}")
+
+    return watch
 
 
 def _client(address: str) -> Any:

@@ -8,9 +8,10 @@ import click
 from gpunet.display import error_text
 
 from . import options
-from .output import note, print_json, print_table, say
+from .output import note, print_context, print_json, print_table, say
 
 _WIDEST_MATRIX = 30
+_MISTAKES = 10
 
 
 @click.command("eval")
@@ -18,6 +19,7 @@ _WIDEST_MATRIX = 30
 @options.others
 @options.data
 @options.label
+@options.decimal
 @options.input_range
 @options.reject_below
 @options.layers
@@ -29,6 +31,7 @@ def command(
     others: tuple[Path, ...],
     data: str | None,
     label: str | None,
+    decimal: str | None,
     input_range: tuple[float, float] | None,
     reject_below: float,
     layers: Path | None,
@@ -42,19 +45,38 @@ def command(
     model, predictor = options.open_models([model_file, *others], layers, device, engine)
     data = sources.source_for(model.state, data)
     note(f"Data: {data}")
-    test = sources.for_testing(data, model.state, label=label, report=note)
+    states = [each.state for each in getattr(predictor, "models", [model])]
+    test = sources.for_testing(data, *states, label=label, decimal=decimal, report=note)
     result = predictor.evaluate(
-        test.inputs, test.labels, input_range=input_range, reject_below=reject_below
+        test.inputs,
+        test.labels,
+        input_range=input_range,
+        reject_below=reject_below,
+        names=test.names,
     )
     if as_json:
         return print_json(result)
     classes = model.classes is not None
     say(f"Test error: {error_text(result['test_error'], classes)} on {result['samples']:,} samples")
+    print_context(result)
     if classes:
         _print_confusion(result["classes"], result["confusion"])
         _print_rejection(result, reject_below)
     else:
         say(f"Mean absolute error: {result['mean_absolute_error']:.4g}")
+    _print_mistakes(result["mistakes"][:_MISTAKES], classes)
+
+
+def _print_mistakes(mistakes: list[dict[str, Any]], classes: bool) -> None:
+    if not mistakes:
+        return
+    say()
+    say(f"The {'surest mistakes' if classes else 'largest misses'} (--json has more):")
+    if classes:
+        rows = [[m["sample"], m["label"], m["answer"], f"{m['confidence']:.2f}"] for m in mistakes]
+        return print_table(["sample", "true", "answer", "confidence"], rows, left=3)
+    rows = [[f"{v:.6g}" if isinstance(v, float) else v for v in m.values()] for m in mistakes]
+    print_table(["sample", "true", "answer"], rows)
 
 
 def _print_confusion(classes: list[Any], confusion: list[list[int]] | None) -> None:

@@ -1,9 +1,11 @@
 """The command group, and how failures end."""
 
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Any
 
 import click
@@ -35,6 +37,10 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # Every command names its device, and gives the reason with it.
         warnings.filterwarnings("ignore", "gpunet is using ", RuntimeWarning)
+        # Pillow warns of odd metadata, and of sizes that gpunet's own limit covers.
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        if isinstance(sys.stdout, TextIOWrapper):  # its encoding may lack a name's characters
+            sys.stdout.reconfigure(errors="backslashreplace")
         with _one_line():
             return super().invoke(ctx)
 

@@ -32,10 +32,32 @@ label = click.option("--label", help="A table's label column: a name, a number, 
 data = click.option(
     "--data",
     help="sample (the default), mnist, fashion-mnist, kmnist, or a path to IDX, .npz, "
-    "class folders or a table.",
+    "a folder of pictures, or a table.",
 )
 test_data = click.option(
     "--test-data", help="A separate test set. Default: the data's own, or a fifth held out."
+)
+decimal = click.option(
+    "--decimal",
+    type=click.Choice(["point", "comma"]),
+    help="A table's decimal mark, where its numbers do not show it.",
+)
+drop = click.option(
+    "--drop", multiple=True, metavar="COLUMN", help="Leave a column out. Repeatable."
+)
+keep = click.option(
+    "--keep",
+    multiple=True,
+    metavar="COLUMN",
+    help="Use a column that looks like an identifier. Repeatable.",
+)
+group = click.option(
+    "--group", metavar="COLUMN", help="Rows that agree in it stay on one side of the split."
+)
+holdout = click.option(
+    "--holdout",
+    type=click.FloatRange(0, 1, max_open=True),
+    help="The share to test on, if there is no test set. Default: 0.2; 0 trains on everything.",
 )
 task = click.option(
     "--task",
@@ -70,6 +92,16 @@ others = click.option(
     "--with", "others", type=PATH, multiple=True, help="Another model, for an ensemble. Repeatable."
 )
 workers = click.option("--workers", type=int, help="Processes. Default: one per core, or per GPU.")
+
+
+READING = ("label", "task", "drop", "keep", "group", "decimal", "holdout")
+
+
+def reading(command: F) -> F:
+    """The options in `READING`, which say how training data is read and split."""
+    for option in (holdout, decimal, group, keep, drop, task, label):
+        command = option(command)
+    return command
 
 
 def folder_of_runs(default: str) -> Callable[[F], F]:

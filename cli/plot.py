@@ -19,6 +19,7 @@ KINDS = ("curves", "confusion", "mistakes", "kernels", "layers")
 @click.argument("kinds", nargs=-1, type=click.Choice(KINDS))
 @options.data
 @options.label
+@options.decimal
 @options.input_range
 @click.option("--picture", type=options.PATH, help="A picture file to follow through the layers.")
 @click.option(
@@ -39,6 +40,7 @@ def command(
     kinds: tuple[str, ...],
     data: str | None,
     label: str | None,
+    decimal: str | None,
     input_range: tuple[float, float] | None,
     picture: Path | None,
     index: int,
@@ -58,7 +60,9 @@ def command(
     @cache
     def test() -> tuple[Any, Any]:
         source = sources.source_for(model.state, data)
-        samples = sources.for_testing(source, model.state, label=label, report=note)
+        samples = sources.for_testing(
+            source, model.state, label=label, decimal=decimal, report=note
+        )
         note(f"Data: {source}, {len(samples):,} samples")
         return samples.inputs, samples.labels
 

@@ -1,12 +1,13 @@
 """gpunet predict"""
 
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from . import options
-from .output import note, print_json, print_table
+from .output import note, print_json_list, print_table
 
 
 @click.command("predict")
@@ -15,6 +16,7 @@ from .output import note, print_json, print_table
 @options.others
 @options.prepare
 @options.label
+@options.decimal
 @options.input_range
 @options.reject_below
 @click.option("--csv", "table", type=options.PATH, help="Write the answers to this file.")
@@ -41,38 +43,48 @@ def command(
     _, predictor = options.open_models([model_file, *others], layers, device, engine)
     if table:
         results.check_csv(table)
-    answers = list(predicting.predict(predictor, files, **settings))
-    records = results.as_records(answers)
+    shown: list[predicting.Answer] = []
+
+    def answers() -> Iterator[predicting.Answer]:
+        for answer in predicting.predict(predictor, files, report=note, **settings):
+            if answer.error or (save_seen and answer.seen is not None):
+                shown.append(answer)
+            yield answer
+
+    records = results.Records(answers())
     if as_json:
-        print_json(records)
-    elif records and not table:
-        _print(records)
-    if table and records:
-        results.write_csv(answers, table)
-        rejected = sum(answer.rejected for answer in answers)
-        note(f"Saved {table}: {len(records):,} answers, {rejected:,} of them rejected")
+        print_json_list(records.batches())
+    elif not table:
+        for number, batch in enumerate(records.batches()):
+            print_table(
+                *_cells(batch), left=1 + (batch[0]["confidence"] is not None), headed=not number
+            )
+    if table and records.count:
+        results.write_csv(records, table)
+        note(f"Saved {table}: {records.count:,} answers, {records.rejected:,} of them rejected")
     if save_seen:
-        note(f"Saved {len(results.save_seen(answers, save_seen)):,} pictures in {save_seen}")
-    for answer in answers:
-        if answer.error:
-            note(f"Error: {answer.error}")
-    if len(records) < len(answers):
+        note(f"Saved {len(results.save_seen(shown, save_seen)):,} pictures in {save_seen}")
+    for error in (errors := [answer.error for answer in shown if answer.error]):
+        note(f"Error: {error}")
+    if errors:
         raise SystemExit(1)
 
 
-def _print(records: list[dict[str, Any]]) -> None:
+def _cells(records: list[dict[str, Any]]) -> tuple[list[str], Iterable[Sequence[object]]]:
     places = [
-        f"{each['file']}, row {each['row']}" if each.get("row") else each["file"]
+        ", ".join(
+            [each["file"], *(f"{key} {each[key]}" for key in ("row", "page") if each.get(key))]
+        )
         for each in records
     ]
     if records[0]["confidence"] is None:
         values = (f"{v:.6g}" if isinstance(v := each["label"], float) else v for each in records)
-        return print_table(["file", "value"], zip(places, values, strict=True))
+        return ["file", "value"], zip(places, values, strict=True)
     rows = (
         [place, _verdict(each), f"{each['confidence']:.2f}"]
         for place, each in zip(places, records, strict=True)
     )
-    print_table(["file", "label", "confidence"], rows, left=2)
+    return ["file", "label", "confidence"], rows
 
 
 def _verdict(record: dict[str, Any]) -> object:

@@ -59,8 +59,7 @@ def keeping_finished_runs(out: Path) -> Iterator[None]:
 @several("--schedule", help="one-cycle, constant or paper.")
 @options.data
 @options.test_data
-@options.label
-@options.task
+@options.reading
 @options.prepare
 @options.input_range
 @click.option(
@@ -79,8 +78,6 @@ def command(
     seeds: list[range] | None,
     data: str | None,
     test_data: str | None,
-    label: str | None,
-    task: str | None,
     prepare: str,
     out: Path,
     as_json: bool,
@@ -93,9 +90,10 @@ def command(
     from gpunet import sources
     from gpunet.sweeps.sweep import sweep
 
+    reading = {name: arguments.pop(name) for name in options.READING}
     data = sources.source_for(None, data)
     material = sources.for_training(
-        data, test=test_data, label=label, task=task, preparation=prepare, report=note
+        data, test=test_data, preparation=prepare, report=note, **reading
     )
     for line in material.dataset.notes:
         note(line)

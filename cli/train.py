@@ -1,5 +1,6 @@
 """gpunet train"""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from gpunet.errors import DivergenceError
 
 from . import options
 from .interruption import Interruption
-from .output import note, print_json, say
+from .output import note, print_context, print_json, say
 
 
 @click.command("train")
@@ -21,8 +22,7 @@ from .output import note, print_json, say
 )
 @options.data
 @options.test_data
-@options.label
-@options.task
+@options.reading
 @options.prepare
 @options.input_range
 @click.option("--from", "start", type=options.PATH, help="A model to fine-tune.")
@@ -45,8 +45,6 @@ def command(
     network: str | None,
     data: str | None,
     test_data: str | None,
-    label: str | None,
-    task: str | None,
     prepare: str,
     input_range: tuple[float, float] | None,
     start: Path | None,
@@ -63,6 +61,7 @@ def command(
     """Train a network, test it and save the model."""
     interruption = click.get_current_context().with_resource(Interruption())
     from gpunet import sources
+    from gpunet.core.labels import listed
     from gpunet.io import model_file
     from gpunet.io.destination import claim
     from gpunet.model import Model
@@ -78,25 +77,30 @@ def command(
     material = sources.for_training(
         data,
         test=test_data,
-        label=label,
-        task=task,
         seed=seed,
         preparation=prepare,
         like=state,
         report=note,
+        **{name: settings.pop(name) for name in options.READING},
     )
     train, test = material.dataset.train, material.dataset.test
-    note(f"Data: {data}, {len(train):,} samples to train on and {len(test):,} to test")
+    validation = material.dataset.validation
+    between = f", {len(validation):,} to validate" if validation else ""
+    note(f"Data: {data}, {len(train):,} samples to train on{between} and {len(test):,} to test")
     for line in material.dataset.notes:
         note(line)
+    if material.dataset.classes:
+        counts = Counter(train.labels.tolist())
+        shown = [f"{name} ({counts[name]:,})" for name in material.dataset.classes]
+        note(f"Classes, with their training samples: {listed(shown, 100)}")
     name = f"{start.stem}-tuned" if start else network or material.suited_network
-    state = state or material.untrained(name, seed)
+    state = material.to_tune(state) if state else material.untrained(name, seed)
     chosen = "" if start or network else ", chosen to suit the data"
     note(f"Network: {start or name}, {state.network.parameters:,} parameters{chosen}")
     model = Model(state, device=device, engine=engine, seed=seed)
     note(f"Device: {model.engines.note}")
 
-    classes = model.classes is not None
+    classes, watched = model.classes is not None, validation or test
     with claim(out, Path(name).name.removesuffix(".py"), resume) as destination:
         interruption.destination = destination
         if resume and not destination.checkpoint.exists():
@@ -110,10 +114,14 @@ def command(
                     train.labels,
                     recipe=recipe or ("fine-tune" if start else "fast"),
                     input_range=input_range,
-                    held_out=(test.inputs, test.labels) if len(test) else None,
+                    held_out=(watched.inputs, watched.labels) if watched else None,
                     checkpoint=destination.checkpoint,
                     resume=resume,
-                    progress=(reporter := Reporter(show, classes, scored="test")),
+                    progress=(
+                        reporter := Reporter(
+                            show, classes, scored="validation" if validation else "test"
+                        )
+                    ),
                     **settings,
                 )
         except DivergenceError:
@@ -124,7 +132,7 @@ def command(
 
     first, last = reporter.seen[0], reporter.seen[-1]
     speed = (last.done - first.done) / last.seconds if last.seconds else 0.0
-    error = model.history[-1].get("held_out_error")
+    scores = model.evaluate(test.inputs, test.labels, input_range=input_range) if test else {}
     if as_json:
         return print_json(
             {
@@ -134,11 +142,13 @@ def command(
                 "epochs": last.recipe.epochs,
                 "train_seconds": last.seconds,
                 "samples_per_second": speed,
-                "test_error": error,
+                "classes": model.classes,
+                **{key: scores.get(key) for key in ("test_error", "baseline_error", "per_class")},
                 "model_file": str(saved),
             }
         )
     say(f"Trained in {last.seconds:.1f} s on {model.device}, at {speed:,.0f} samples/s")
-    if error is not None:
-        say(f"Test error: {error_text(error, classes)}")
+    if scores:
+        say(f"Test error: {error_text(scores['test_error'], classes)}")
+        print_context(scores)
     say(f"Saved {saved}")

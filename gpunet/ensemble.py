@@ -73,4 +73,5 @@ def _terms(model: Model) -> dict[str, Any]:
         "sample shape": state.scaling and state.scaling.shape,
         "picture preparation": style and style.dark,
         "columns": state.columns,
+        "categories or gaps": state.table_encoding.features,
     }

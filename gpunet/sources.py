@@ -1,21 +1,21 @@
 """Where data sets meet models: loading for a model, and a new model for a data set."""
 
 import string
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gpunet import data, networks
 from gpunet.backend.base import Array
-from gpunet.backend.geometry import Shape
+from gpunet.backend.geometry import Shape, Volume
 from gpunet.core.network import Network
 from gpunet.core.scaling import Pixels, Scaling, infer
 from gpunet.core.state import ModelState
-from gpunet.core.targets import Classes, RegressionTargets
-from gpunet.data import idx
-from gpunet.data.reading import Prepare, Report
+from gpunet.core.targets import Classes
+from gpunet.data import loading
+from gpunet.data.loading import Source
+from gpunet.data.reading import Request
 from gpunet.errors import DataError, SettingError
 from gpunet.inference.prediction import targets_of
 from gpunet.preprocessing.preparation import check, decide, in_units, overridden, style_of
@@ -58,61 +58,72 @@ class Material:
             targets=Classes.of(classes, network) if classes else None,
             preparation=self.preparation,
             columns=self.dataset.columns,
+            encoding=self.dataset.encoding,
+            held_out=self.dataset.held_out,
         )
+
+    def to_tune(self, state: ModelState) -> ModelState:
+        """A trained model that is about to learn from this data too."""
+        return replace(state, held_out={**state.held_out, **self.dataset.held_out})
 
 
 def for_training(
-    source: str,
+    source: Source,
     *,
-    test: str | None = None,
-    label: str | None = None,
+    test: Source | None = None,
     task: str | None = None,
     seed: int = 0,
+    holdout: float | None = None,
     preparation: str = "auto",
     like: ModelState | None = None,
-    report: Report | None = None,
+    **options: Any,
 ) -> Material:
     """Load a data set. With `like`, a trained model, load it the way that model's data was.
 
     `preparation` is "strokes", "plain" or, to decide from the training pictures, "auto".
+    `options` are `label`, `drop`, `keep`, `group`, `decimal` and `report`, as for `data.load`.
     """
-    load = partial(
-        data.load,
-        source,
-        label=label,
-        task=task or (_task(like) if like else None),
-        seed=seed,
-        columns=like.columns if like else None,
-        report=report,
-        tuning=bool(like and like.targets),
-    )
-    shape, chosen, units = _settled(source, check(preparation), like)
-    if not chosen and test and _is_folder(test):  # its files are prepared like the arrays
-        units, chosen = _survey(load().train.inputs, preparation)
-    dataset = load(test=test, shape=shape, prepare=_preparer(chosen))
+    request = _request(like, **options) if like else Request(**options)
+    request = replace(request, task=task or request.task)
+    chosen, units = _settled(check(preparation), like)
+
+    def survey(files: list[tuple[str, Path]]) -> Volume | None:
+        from gpunet.preprocessing.survey import survey
+
+        nonlocal chosen
+        shape, chosen = survey(files, preparation)
+        return shape
+
+    def prepare(picture: "Image", shape: Volume) -> Array:
+        nonlocal chosen, units
+        if not chosen:  # these are test files, to be prepared like the training arrays
+            arrays = loading.dataset(source, None, replace(request, report=None), seed, 0, None)
+            units, chosen = _survey(arrays.train.inputs, preparation)
+        return _prepare(chosen, picture, shape)
+
+    tuned = like.held_out if like and like.targets else None
+    reading = replace(request, prepare=prepare, survey=None if chosen else survey)
+    dataset = loading.dataset(source, test, reading, seed, holdout, tuned)
     if units:
-        train = _in_units(dataset.train, source, units)
-        dataset = replace(dataset, train=train, test=_in_units(dataset.test, test or source, units))
+        train, tested = (_in_units(half, units) for half in (dataset.train, dataset.test))
+        validation = dataset.validation and _in_units(dataset.validation, units)
+        dataset = replace(dataset, train=train, test=tested, validation=validation)
     chosen = chosen or _survey(dataset.train.inputs, preparation)[1]
     if dataset.train.inputs.ndim > 2:
         dataset = replace(dataset, notes=(*dataset.notes, _note(chosen, preparation, like)))
-    return Material(dataset, chosen, _is_folder(source))
+    return Material(dataset, chosen, dataset.train.unit == "file")
 
 
 def for_testing(
-    source: str, state: ModelState, *, label: str | None = None, report: Report | None = None
+    source: Source, state: ModelState, *others: ModelState, **options: Any
 ) -> data.Samples:
-    """The test half of a source, or all of it, loaded the way the model's training data was."""
-    samples = data.load_test(
-        source,
-        label=label,
-        task=_task(state),
-        shape=_picture_shape(state),
-        prepare=_preparer(state.preparation),
-        columns=state.columns,
-        report=report,
-    )
-    return _in_units(samples, source, state.scaling)
+    """The test half of a source, or all of it, loaded the way the model's training data was.
+
+    Of data that this model or the `others` learnt from, it is the part that they all held out.
+    `options` are `label`, `decimal` and `report`.
+    """
+    records = [each.held_out for each in (state, *others)]
+    return _in_units(loading.test_set(source, _request(state, **options), records), state.scaling)
 
 
 def source_for(state: ModelState | None, source: str | None) -> str:
@@ -126,22 +137,29 @@ def source_for(state: ModelState | None, source: str | None) -> str:
     return "sample"
 
 
-def _settled(
-    source: str, wanted: str, like: ModelState | None
-) -> tuple[Shape | None, str | None, Scaling | None]:
-    """The pictures' shape, preparation and units, as far as they are known before loading."""
-    if like and like.preparation:
-        if overridden(like.preparation, wanted) != like.preparation:
-            raise SettingError(
-                f"The model learnt from pictures prepared as {like.preparation}, and fine-tuning "
-                "keeps to that. Leave out --prepare, or train a new model."
-            )
-        return _picture_shape(like), like.preparation, like.scaling
-    if not _is_folder(source):
-        return None, None, None
-    from gpunet.data.survey import survey
+def _request(state: ModelState, **options: Any) -> Request:
+    goal = targets_of(state)
+    shape = state.scaling.shape if state.scaling else None
+    return Request(
+        task="classify" if isinstance(goal, Classes) else "regress",
+        shape=shape,
+        prepare=partial(_prepare, state.preparation),
+        encoding=state.table_encoding if state.scaling or state.encoding else None,
+        classes=goal.names if isinstance(goal, Classes) else None,
+        **options,
+    )
 
-    return *survey(Path(source).expanduser(), wanted), None
+
+def _settled(wanted: str, like: ModelState | None) -> tuple[str | None, Scaling | None]:
+    """The pictures' preparation and units, if a model has settled them."""
+    if not like or not like.preparation:
+        return None, None
+    if overridden(like.preparation, wanted) != like.preparation:
+        raise SettingError(
+            f"The model learnt from pictures prepared as {like.preparation}, and fine-tuning "
+            "keeps to that. Leave out --prepare, or train a new model."
+        )
+    return like.preparation, like.scaling
 
 
 def _survey(inputs: Array, wanted: str) -> tuple[Scaling | None, str]:
@@ -161,33 +179,14 @@ def _note(chosen: str, wanted: str, like: ModelState | None) -> str:
     return f"Preparation: {chosen}, {origin}. Picture files are {effect}."
 
 
-def _is_folder(source: str) -> bool:
-    """Whether a source is class folders of picture files."""
-    path = Path(source).expanduser()
-    with suppress(OSError):  # loading says what is wrong
-        return source not in ("", *data.NAMES) and path.is_dir() and not idx.files_in(path)
-    return False
+def _prepare(preparation: str | None, picture: "Image", shape: Volume) -> Array:
+    from gpunet.preprocessing.cleanup import look
+
+    return look(picture, shape, style_of(preparation)).sample
 
 
-def _preparer(preparation: str | None) -> Prepare:
-    def prepare(picture: "Image", shape: tuple[int, int, int]) -> Array:
-        from gpunet.preprocessing.cleanup import look
-
-        return look(picture, shape, style_of(preparation)).sample
-
-    return prepare
-
-
-def _in_units(samples: data.Samples, source: str, units: Scaling | None) -> data.Samples:
+def _in_units(samples: data.Samples, units: Scaling | None) -> data.Samples:
     """Picture files are in 0..255, whatever the model's training arrays were in."""
-    if not _is_folder(source):
+    if samples.unit != "file":
         return samples
-    return data.Samples(in_units(samples.inputs, units), samples.labels)
-
-
-def _task(state: ModelState) -> str:
-    return "regress" if isinstance(state.targets, RegressionTargets) else "classify"
-
-
-def _picture_shape(state: ModelState) -> Shape | None:
-    return state.scaling.shape if state.scaling and len(state.scaling.shape) == 3 else None
+    return replace(samples, inputs=in_units(samples.inputs, units))

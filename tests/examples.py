@@ -1,6 +1,7 @@
 """Small data sets, and ways to call the command and to alter a saved file."""
 
 import functools
+import hashlib
 import json
 import subprocess
 import sys
@@ -85,4 +86,10 @@ def opened(path):
 
 
 def rewrite(path, metadata, tensors):
+    """With the checksum that the manual describes, so that the checks behind it are reached."""
+    if isinstance(metadata, dict) and "checksum" in metadata:
+        rest = {key: value for key, value in metadata.items() if key != "checksum"}
+        content = [json.dumps(rest, sort_keys=True, separators=(",", ":")).encode()]
+        content += [tensors[name].tobytes() for name in sorted(tensors)]
+        metadata = rest | {"checksum": hashlib.sha256(b"".join(content)).hexdigest()}
     safetensors.numpy.save_file(tensors, path, {"gpunet": json.dumps(metadata)})

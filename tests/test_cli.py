@@ -51,7 +51,9 @@ def test_the_command_trains_what_the_library_trains():
 
 def test_results_go_to_stdout_and_plain_progress_to_stderr():
     result = run(*QUICK, "--out", "m")
-    assert re.fullmatch(r"Trained in .*\nTest error: [\d.]+%\nSaved m\n", result.stdout)
+    assert re.fullmatch(
+        r"Trained in .*\nTest error: [\d.]+%\nAlways .*\nLowest .*\nSaved m\n", result.stdout
+    )
     assert re.search(r"^Device: cpu .*^epoch 1/2 .*^epoch 2/2 ", result.stderr, re.M | re.S)
     assert not re.search("[\x1b\r]", result.output)
 
@@ -124,7 +126,8 @@ def test_the_shipped_digits_are_no_default_for_a_model_of_other_pictures():
     asked = run("eval", "m", "--data", "sample")
     assert "on 2,000 samples" in asked.stdout
     assert "trained on or not" not in asked.stderr
-    assert "trained on or not" in run("eval", "m", "--data", "noise.npz").stderr
+    np.savez("more.npz", x=noise[1:], y=np.arange(19) % 10)
+    assert "trained on or not" in run("eval", "m", "--data", "more.npz").stderr
 
 
 def test_a_table_of_quantities_is_a_regression():
@@ -140,8 +143,9 @@ def test_a_table_of_quantities_is_a_regression():
 def test_eval_with_more_models_scores_their_ensemble():
     for seed in "01":
         run(*QUICK, "--seed", seed, "--out", seed)
-    wanted = gpunet.Ensemble(map(gpunet.load, "01")).evaluate(*bars())
-    assert as_json("eval", "0", "--with", "1", *BARS) == wanted
+    wanted = gpunet.Ensemble(map(gpunet.load, "01")).evaluate(*bars(seed=1))
+    scored = as_json("eval", "0", "--with", "1", "--data", save_bars("test.npz", seed=1))
+    assert scored == wanted | {"mistakes": scored["mistakes"]}
 
 
 def test_eval_lists_the_commonest_mistakes_of_many_classes():

@@ -22,6 +22,7 @@ from gpunet.errors import DataError, LimitError, SettingError
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 CODES = {"u1": 8, "i1": 9, "i2": 11, "i4": 12, "f4": 13, "f8": 14}
 PICTURES = np.random.default_rng(0).integers(0, 256, (12, 28, 28), np.uint8)
+DIGITS = load_test("sample").inputs[:12]
 LABELS = np.arange(12, dtype=np.uint8) % 3
 
 
@@ -162,11 +163,11 @@ def test_a_changed_byte_in_an_archive_never_changes_the_data(tmp_path_factory, p
 @pytest.mark.parametrize(
     ("inputs", "labels"),
     [
-        (PICTURES, LABELS),
-        (PICTURES[..., None], LABELS[:, None]),
-        (PICTURES.reshape(12, -1).astype(float), np.eye(3)[LABELS]),
-        (np.asfortranarray(PICTURES), LABELS.astype(str)),
-        (PICTURES[:, None].astype(">i4"), LABELS.astype("S")),
+        (DIGITS, LABELS),
+        (DIGITS[..., None], LABELS[:, None]),
+        (DIGITS.reshape(12, -1).astype(float), np.eye(3)[LABELS]),
+        (np.asfortranarray(DIGITS), LABELS.astype(str)),
+        (DIGITS[:, None].astype(">i4"), LABELS.astype("S")),
     ],
 )
 def test_npz_arrays_load_in_their_usual_spellings(tmp_path, inputs, labels):
@@ -174,7 +175,7 @@ def test_npz_arrays_load_in_their_usual_spellings(tmp_path, inputs, labels):
     np.savez_compressed(path, x_train=inputs, y_train=labels, X_test=inputs[:2], y_test=labels[:2])
     data = load(path)
     assert data.train.inputs.dtype == np.uint8
-    assert np.array_equal(data.train.inputs, PICTURES)
+    assert np.array_equal(data.train.inputs, DIGITS)
     assert data.train.labels.tolist() == LABELS.tolist()
     assert len(data.test) == 2
 

@@ -122,7 +122,7 @@ def test_mixed_pictures_keep_their_colour_and_agree_with_single_files(tmp_path):
 def test_the_caller_can_choose_the_shape_and_the_preparation(tmp_path):
     fill(tmp_path, "ab", picture=WHITE)
     data = load(tmp_path, shape=(8, 6), prepare=lambda picture, shape: resize(picture, shape) // 5)
-    assert np.array_equal(data.test.inputs, np.full((2, 8, 6), 51))
+    assert np.array_equal(data.train.inputs, np.full((6, 8, 6), 51))
 
 
 def test_an_unreadable_picture_is_never_left_out_silently(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpunet.data import grid, load, load_rows, load_test, tables
+from gpunet.data import load, load_rows, load_test, table_files
 from gpunet.errors import DataError, LimitError
 
 seeded = settings(derandomize=True, deadline=None, max_examples=80, database=None)
@@ -63,7 +63,21 @@ SPELLINGS = {
     "id": text([["Id", *HEADER], *([i * 7 + 100, *row] for i, row in enumerate(ROWS))]),
     "unnamed row numbers": text([i + 1, *row] for i, row in enumerate(ROWS)),
     "remarks": text([[*HEADER, "Remarks"], [*ROWS[0], "checked"], *([*r, ""] for r in ROWS[1:])]),
-    "label first": text([row[3], *row[:3]] for row in ROWS),
+    "utf-16": CLEAN.encode("utf-16"),
+    "windows-1252": CLEAN.replace("height", "Höhe").encode("cp1252"),
+    "export details": "Source,Forest office\nExported,2024-03-01\nRows,12\n\n" + CLEAN,
+    "units": text([HEADER, ["m", "cm", "cm", ""], *ROWS]),
+    "group names": text([["size", "", "", "kind"], HEADER, *ROWS]),
+    "wavelengths as header": text([[400, 450, 500, "tree"], *ROWS]),
+    "percent": text([HEADER, *([f"{100 * float(r[0])}%", *r[1:]] for r in ROWS)]),
+    "prices": text([HEADER, *([f"${r[0]}", f"{r[1]} €", *r[2:]] for r in ROWS)]),
+    "inch marks": text([["notes", *HEADER], *([f'{i}" nail', *r] for i, r in enumerate(ROWS))]),
+    "identifiers among the features": text(
+        [r[0], a, r[1], b, *r[2:]]
+        for r, a, b in zip(
+            [HEADER, *ROWS], ["tag", *range(5000, 5012)], ["who", *"abcdefghijkl"], strict=True
+        )
+    ),
     "label in the middle": text([r[0], r[3], *r[1:3]] for r in [["a", "b", "c", "Class"], *ROWS]),
 }
 
@@ -123,11 +137,11 @@ def test_a_label_never_stands_in_for_a_missing_feature(table):
 
 
 def test_a_late_fraction_keeps_the_earlier_blocks(table, monkeypatch):
-    monkeypatch.setattr(tables, "BLOCK", 10)
-    monkeypatch.setattr(grid, "SURVEYED", 10)
+    monkeypatch.setattr(table_files, "ROWS", 10)
+    monkeypatch.setattr(table_files, "HEAD", (10, 100))
     values = [*range(200, 100, -1), 0.5, 300]
-    path = table([["x", "label"], *([value, i % 2] for i, value in enumerate(values))])
-    assert load_test(path).inputs[:, 0].tolist() == values
+    path = table([[*"abx", "label"], *([1, 1, value, i % 2] for i, value in enumerate(values))])
+    assert load_test(path).inputs[:, 2].tolist() == values
 
 
 @pytest.mark.parametrize(
@@ -161,6 +175,8 @@ def test_whole_numbers_that_could_be_either_need_the_task(table):
         [["city", "area", "price"], *([KINDS[i], 50.5 + i, 900 + i * i] for i in range(12))],
         [["cluster", "x", "y"], *([i % 2, i / 3, i / 7] for i in range(12))],
         [[i % 2, i / 3, i % 3] for i in range(12)],
+        [[row[3], *row[:3]] for row in ROWS],
+        [["tip", "sex", "day"], *([i / 3, "mf"[i % 2], KINDS[i]] for i in range(12))],
     ],
 )
 def test_a_label_column_is_never_guessed(table, rows):
@@ -209,22 +225,24 @@ def changed(row, column, cell):
 
 
 FAULTS = {
-    r"row 4, column 2 \('width'\) is empty": changed(4, 2, ""),
-    r"row 4, column 4 \('tree'\) is empty": changed(4, 4, ""),
     r"row 2, column 1 \('height'\): 'abc' is not a number": changed(2, 1, "abc"),
-    "row 5, column 3 .*'nan' is not a number": changed(5, 3, "nan"),
     "row 5, column 3 .*too large": changed(5, 3, "1e99"),
-    "row 7.* values is 5, but the other rows have 4": changed(7, 1, "1,5"),
-    "row 13: a quote is never closed": changed(13, 4, '"ash'),
+    "row 7.* values is 5, but the table has 4": changed(7, 1, "1,5"),
+    "row 2.* values is 9, but the table has 4": changed(2, 1, "1,2,3,4,5,6"),
+    "row 14.* values is 2, but the table has 4": CLEAN + "1.5,2\n",
+    "a quote is never closed": changed(13, 4, '"ash'),
+    "row 3: a stray quote swallows": CLEAN.replace("elm", '"elm', 2),
     "row 6.*'Elm' may be a slip for 'elm'": changed(6, 4, "Elm"),
-    "row 14.*'Total' does not look like a label": CLEAN + "1,2,3,Total\n",
-    "row 1, column 1: 'NA' is not a number": "NA,NA,NA,oak\n" + text(ROWS),
-    r"row 4.*'\?' does not look like a label": "x,label\n.1,0\n.2,1\n.3,?\n.4,?\n",
-    "decimal comma or a thousands separator": "1,234\ta\n2,345\tb\n",
-    "the header has 7 names": "a,b,c," + CLEAN,
-    "no rows of numbers": text([HEADER]),
-    "not UTF-8": CLEAN.encode("utf-16"),
+    r"row 4.*'l' is not a number.*--task classify": "x,label\n.1,0\n.2,1\n.3,l\n.4,1\n",
+    "'1,234' could have a decimal mark or a thousands separator": "1,234\ta\n2,345\tb\n",
+    "row 2.*'2.177' could have a decimal mark.*--decimal": "x;label\n2.177;a\n988;b\n",
+    "day or the month first": "on,label\n01/02/2024,a\n01/03/2024,b\n",
+    "values is 4, but the table has 7": "a,b,c," + CLEAN,
+    "no rows of data": text([HEADER]),
+    "is not text": bytes(range(256)) * 9,
     "at least two classes": text(ROWS[::3]),
+    "holds no labels": "x,label\n1.5,?\n2.5,\n",
+    "labels but no features.*'ImageId'": "ImageId,Label\n1,2\n2,0\n3,9\n4,2\n5,2\n",
 }
 
 

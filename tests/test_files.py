@@ -5,11 +5,14 @@ import errno
 import json
 import os
 import pickle
+import re
 import stat
 import tracemalloc
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 from examples import bars, blobs, opened, rewrite
@@ -24,6 +27,8 @@ from gpunet.layers import Conv, Dense, Local, MaxPool, Rbf, Subsample
 
 pytestmark = pytest.mark.filterwarnings("error")
 
+TASKS = ["pictures", "quantities"]
+FILES = [*product(TASKS, ["model", "checkpoint"]), ("table", "model")]
 ODD = [
     *(None, True, 0, -1, 1, 2, 7, 0.5, -1e300, 1e-300, 10**9, 10**400, float("nan")),
     *("", "x", "\x1b[2J", "relu", "classes", "map", "adam", "same"),
@@ -49,6 +54,9 @@ def training_data(task):
     """A new model and data for it."""
     if task == "pictures":
         return Model(every_layer(), classes="abc"), *bars(12)
+    if task == "table":
+        frame = pd.DataFrame({"size": [1.5, None, 3] * 4, "kind": [*"ab"] * 6, "on": "2024-01-31"})
+        return Model(networks.mlp(5, (2,), 2)), frame, np.arange(12) % 2
     return Model(networks.mlp(4, (2,), 1)), blobs(12)[0], np.linspace(0, 50, 12)
 
 
@@ -61,7 +69,7 @@ def stop_after_an_epoch(progress):
         raise Stop
 
 
-@pytest.fixture(scope="module", params=["pictures", "quantities"])
+@pytest.fixture(scope="module", params=TASKS)
 def saved(request, tmp_path_factory):
     """A task, and the folder that holds its finished "model" and an unfinished "checkpoint"."""
     folder, (model, x, y) = tmp_path_factory.mktemp("saved"), training_data(request.param)
@@ -72,14 +80,18 @@ def saved(request, tmp_path_factory):
     return request.param, folder
 
 
+def opening(task, kind, path):
+    model, x, y = training_data(task)
+    if kind == "model":
+        return gpunet.load(path), x
+    model.fit(x, y, epochs=2, checkpoint=path, resume=True)
+    return model, x
+
+
 def use(task, kind, path):
     """Do what a user would with the file. It either works, or fails with one line of ours."""
-    model, x, y = training_data(task)
     try:
-        if kind == "checkpoint":
-            model.fit(x, y, epochs=2, checkpoint=path, resume=True)
-        else:
-            model = gpunet.load(path)
+        model, x = opening(task, kind, path)
         answers = model.classify(x).confidence if model.classes else model.predict(x)
         assert np.isfinite(answers).all()
         model.save(path)
@@ -134,14 +146,14 @@ def test_a_model_is_its_parameters_and_one_sorted_json_string(saved):
         (text,) = file.metadata().values()
     metadata, tensors = opened(path)
     assert text == json.dumps(metadata, sort_keys=True, separators=(",", ":"))
-    assert (metadata["format"], metadata["version"]) == ("model", 1)
+    assert (metadata["format"], metadata["version"]) == ("model", 2)
     assert path.parent.name not in text
     parameters = gpunet.load(path).parameters
     assert tensors.keys() == parameters.keys()
     assert all((tensors[name] == value).all() for name, value in parameters.items())
 
 
-@pytest.mark.parametrize("kind", ["model", "checkpoint"])
+@pytest.mark.parametrize(("saved", "kind"), FILES, indirect=["saved"])
 @settings(max_examples=120)
 @given(random=st.randoms(use_true_random=True))
 def test_any_altered_metadata_is_harmless_or_refused(saved, tmp_path, kind, random):
@@ -151,13 +163,25 @@ def test_any_altered_metadata_is_harmless_or_refused(saved, tmp_path, kind, rand
     use(saved[0], kind, tmp_path / kind)
 
 
-@pytest.mark.parametrize("kind", ["model", "checkpoint"])
+@pytest.mark.parametrize(("saved", "kind"), FILES, indirect=["saved"])
 @given(random=st.randoms(use_true_random=True))
 def test_any_altered_byte_is_harmless_or_refused(saved, tmp_path, kind, random):
     content = bytearray((saved[1] / kind).read_bytes())
     content[random.randrange(len(content))] ^= 1 << random.randrange(8)
     (tmp_path / kind).write_bytes(content)
     use(saved[0], kind, tmp_path / kind)
+
+
+@pytest.mark.parametrize(("saved", "kind"), FILES, indirect=["saved"])
+def test_a_flipped_bit_in_a_number_is_refused(saved, tmp_path, kind):
+    whole = (saved[1] / kind).read_bytes()
+    in_loss = re.search(rb'loss\\":\d\.(\d)', whole).start(1)
+    for place in (in_loss, 8 + int.from_bytes(whole[:8], "little"), len(whole) - 2):
+        content = bytearray(whole)
+        content[place] ^= 1
+        (tmp_path / kind).write_bytes(content)
+        with pytest.raises(ModelFileError, match="damaged: its checksum"):
+            opening(saved[0], kind, tmp_path / kind)
 
 
 def test_a_file_cut_anywhere_is_refused(saved, tmp_path):
@@ -171,7 +195,7 @@ def test_a_file_cut_anywhere_is_refused(saved, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda metadata, tensors: metadata.update(version=2), "version 2.*Upgrade"),
+        (lambda metadata, tensors: metadata.update(version=3), "version 3.*Upgrade"),
         (
             lambda metadata, tensors: metadata.update(format="checkpoint"),
             "a checkpoint, not a model",

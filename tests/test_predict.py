@@ -67,7 +67,7 @@ def test_a_new_process_agrees_with_eval_file_by_file(strokes, tmp_path):
     train = pages.sample().train
     inputs, labels = (train.inputs[:120], train.labels[:120]) if strokes else garments(60)
     data, file = folder(tmp_path / "data", inputs, labels), tmp_path / "m"
-    trained = run("train", "--data", data, "--epochs", 2, "--out", file)
+    trained = run("train", "--data", data, "--epochs", 2, "--holdout", 0, "--out", file)
     assert f"Preparation: {'strokes' if strokes else 'plain'}," in trained.stderr
     command = [sys.executable, "-c", "from gpunet_cli.main import main; main()", "predict"]
     answers = json.loads(subprocess.check_output([*command, file, data, "--json"]))
@@ -168,3 +168,12 @@ def test_the_threshold_decides_what_is_rejected_for_an_ensemble_too(model):
     assert rejected("--reject-below", 0) == [False, False]
     assert rejected("--reject-below", 1) == [True, True]
     assert "rejected (blank)" in run("predict", model, "blank.png").stdout
+
+
+@pytest.mark.parametrize(
+    "header", ["file,label,writer", "file,label,confidence,rejected,reason,ok"]
+)
+def test_csv_keeps_a_users_own_table_of_labels(model, tmp_path, header):
+    (tmp_path / "own.csv").write_text(content := f"{header}\n3.png,3,w1\n")
+    assert "holds other data" in run("predict", model, "3.png", "--csv", "own.csv").stderr
+    assert (tmp_path / "own.csv").read_text() == content

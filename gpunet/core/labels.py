@@ -1,6 +1,7 @@
 """What labels may be, and the order of their names."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from gpunet.backend.base import Array
 
 MAX_CLASSES = 65_536
 MAX_LABEL = 200  # characters; NumPy pads every text label to the longest
+FEW = 20  # so many different whole numbers still look like classes, whatever the inputs are
 
 
 def is_whole(values: Array) -> bool:
@@ -27,3 +29,9 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
     """Sorts the numbers inside names by value, so that 10 comes after 2."""
     pieces = re.split(r"([0-9]+)", name)
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name
+
+
+def listed(items: Sequence[object], most: int = 10) -> str:
+    """The first few and the last, for a message."""
+    shown = items if len(items) <= most else [*items[: most - 2], "...", items[-1]]
+    return ", ".join(map(str, shown))

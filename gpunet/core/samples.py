@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gpunet.backend.base import Array, on_gpu
+from gpunet.backend.base import Array, on_gpu, to_host
 from gpunet.backend.geometry import Shape, framed
 from gpunet.core.network import is_shape
 from gpunet.errors import DataError
 
 _CHUNK_VALUES = 1 << 22
+_SMALLEST_SIDE = 8  # rows of fewer than 8x8 values are always plain features
 
 
 def numeric(samples: Any) -> Array:
@@ -30,6 +31,53 @@ def numeric(samples: Any) -> Array:
     if not array.ndim or not array.size:
         raise DataError(f"There are no samples: their array has the shape {array.shape}.")
     return array
+
+
+def is_frame(samples: Any) -> bool:
+    """Whether it is a data frame, of pandas or another library. pandas is not imported for this."""
+    return hasattr(samples, "columns") and hasattr(samples, "dtypes")
+
+
+def fits_bytes(values: Array) -> bool:
+    """Whether uint8 holds all values exactly."""
+    return bool(values.min() >= 0 and values.max() <= 255 and np.all(values.astype("u1") == values))
+
+
+def narrowed(rows: Array) -> Array:
+    """(N, F) as float32, unless that blurs a column beside its own spread: then as float64."""
+    if rows.dtype.itemsize <= 2 or rows.dtype == np.float32 or not len(rows):
+        return rows.astype(np.float32, copy=False)
+    narrow, spread = rows.astype(np.float32), rows.max(0).astype(float) - rows.min(0)
+    errors = np.max([abs(rows[part] - narrow[part]).max(0) for part in chunks(rows)], 0)
+    blurred = (errors > 1e-4 * spread) & ((spread > 0) | (errors >= 1))
+    return rows.astype(np.float64, copy=False) if blurred.any() else narrow
+
+
+def square_side(count: int) -> int | None:
+    """The side of the square picture that has `count` pixels, if there is one."""
+    side = math.isqrt(max(count, 0))
+    return side if side >= _SMALLEST_SIDE and side * side == count else None
+
+
+def look_like_pictures(rows: Array) -> bool:
+    """Whether values go with those one picture row on, and clearly less with those half a row on.
+
+    A survey's answers go with all others alike, and a signal's with the nearer ones more.
+    """
+    if not (side := square_side(rows.shape[1])):
+        return False
+    some = to_host(rows[:: max(1, rows.size >> 18)]).astype(np.float64)
+    if len(some) > 2:
+        some -= some.mean(axis=0)
+    below, aside = (correlation(some[:, gap:], some[:, :-gap]) for gap in (side, side // 2))
+    return below > max(0.25, aside + 0.1)
+
+
+def correlation(a: Array, b: Array) -> float:
+    """Pearson's r over all elements, and 0 where it is undefined."""
+    with np.errstate(all="ignore"):
+        a, b = a - a.mean(), b - b.mean()
+        return float(np.nan_to_num(np.sum(a * b) / np.sqrt(np.sum(a * a) * np.sum(b * b))))
 
 
 def arrange(samples: Array, shape: Shape) -> Array:

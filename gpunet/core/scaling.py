@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from gpunet.backend.base import Array, array_module, to_host
 from gpunet.backend.geometry import Shape, Volume, volume
-from gpunet.core.samples import arrange, chunks, sample_shape
+from gpunet.core.samples import arrange, chunks, look_like_pictures, sample_shape
 from gpunet.errors import DataError, SettingError
 from gpunet.layers.settings import LARGE, bound, finite_row
 
@@ -172,6 +172,8 @@ def infer(
     if kind == "auto":
         whole = not (samples[:256] % 1).any() if samples.dtype.kind == "f" else True
         pixel_rows = square and side >= 8 and least >= 0 and most <= (255 if whole else 1)
+        # What training settles is kept for good, so a square number of features is not enough.
+        pixel_rows = pixel_rows and (not training or look_like_pictures(samples))
         kind = "pictures" if len(shape) == 3 or pixel_rows else "features"
     if kind == "pictures":
         usual = (bounds for bounds in _USUAL_RANGES if bounds[0] <= least and most <= bounds[1])

@@ -1,11 +1,14 @@
 """All that a model is, apart from the device that it runs on."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import ClassVar, NotRequired, TypedDict
 
 import numpy as np
 
 from gpunet.backend.base import Array
+from gpunet.core.columns import Encoding
 from gpunet.core.network import Network
 from gpunet.core.outliers import OutlierDetector
 from gpunet.core.scaling import Scaling
@@ -48,12 +51,24 @@ class ModelState:
     preparation: str | None = None
     """How a picture file becomes a sample: see `gpunet.preprocessing.preparation`."""
     columns: tuple[str, ...] | None = None
-    """The features' names, where a table's header gave them."""
+    """The names of the columns that it takes, where a table's header gave them."""
     scaling_kind: str = "auto"
     """The kind of `scaling` to learn, and to use until then: one of `scaling.KINDS`."""
+    encoding: Encoding | None = None
+    """How a table's columns become features, where the model learnt from a table."""
+    held_out: Mapping[str, str] = field(default_factory=dict)
+    """Which samples of its data the model never saw: see `gpunet.data.split.HeldOut`."""
 
     def __post_init__(self) -> None:
         self.vector.flags.writeable = False  # so engines can tell by identity that it is loaded
+
+    @property
+    def table_encoding(self) -> Encoding:
+        """How to read a table. A model without an encoding takes plain numbers."""
+        if self.encoding:
+            return self.encoding
+        shape = self.scaling.shape if self.scaling else self.network.input_shape
+        return Encoding.plain(self.columns, math.prod(shape), pictures=len(shape) == 3)
 
     @classmethod
     def drawn(cls, network: Network, seed: int) -> "ModelState":

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpunet.backend.base import Array, to_host
-from gpunet.core.labels import MAX_CLASSES, MAX_LABEL, is_one_hot, is_whole, natural_key
+from gpunet.core.labels import MAX_CLASSES, MAX_LABEL, is_one_hot, is_whole, listed, natural_key
 from gpunet.core.network import Network
 from gpunet.errors import DataError, LimitError
 from gpunet.layers.activations import ACTIVATIONS
@@ -203,5 +203,4 @@ def _check_count(classes: int) -> None:
 
 
 def _some(names: tuple[Any, ...]) -> str:
-    shown = list(map(repr, names))
-    return ", ".join(shown if len(shown) <= 12 else [*shown[:10], "...", shown[-1]])
+    return listed(list(map(repr, names)), 12)

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from gpunet.core.labels import is_one_hot
+from gpunet.core.samples import fits_bytes, look_like_pictures, narrowed
 from gpunet.data.labels import settle
 from gpunet.data.limits import check_count, check_size
 from gpunet.data.samples import Array, Samples
 from gpunet.errors import DataError
 
-SMALLEST_SIDE = 8  # rows of fewer than 8x8 values are always plain features
 BLOCK = 1 << 20  # values converted at a time, which bounds the temporary arrays
 
 
@@ -58,13 +58,8 @@ def channels_first(inputs: Array) -> Array:
     return inputs[:, 0] if inputs.ndim == 4 and inputs.shape[1] == 1 else inputs
 
 
-def fits_bytes(values: Array) -> bool:
-    """Whether uint8 holds all values exactly."""
-    return bool(values.min() >= 0 and values.max() <= 255 and np.all(values.astype("u1") == values))
-
-
 def compact(inputs: Array, where: object) -> Array:
-    """A contiguous array of the same values: uint8 if they allow, or else float32."""
+    """A contiguous array of the same values: uint8 if they allow, or else floats."""
     if inputs.dtype == np.uint8:
         return np.ascontiguousarray(inputs)
     step = max(1, BLOCK // inputs[0].size)
@@ -78,38 +73,17 @@ def compact(inputs: Array, where: object) -> Array:
                 "which is not a finite float32. Correct or remove it."
             )
     check_size(where, 4 * inputs.size)
-    return np.ascontiguousarray(inputs, np.float32)
+    return np.ascontiguousarray(
+        narrowed(inputs) if inputs.ndim == 2 else inputs.astype("f4", copy=False)
+    )
 
 
-def square_side(count: int) -> int | None:
-    """The side of the square picture that has `count` pixels, if there is one."""
-    side = math.isqrt(max(count, 0))
-    return side if side >= SMALLEST_SIDE and side * side == count else None
-
-
-def shaped(inputs: Array, where: object, pictures: bool | None = None) -> Array:
-    """Rows (N, F) as square pictures if they are such, or else as float32 features."""
+def shaped(inputs: Array, where: object) -> Array:
+    """Rows (N, F) as square pictures if they are such, or else as features."""
     if inputs.ndim > 2:
         return inputs
-    side = square_side(inputs.shape[1])
-    if side and (_look_like_pictures(inputs, side) if pictures is None else pictures):
+    if look_like_pictures(inputs):
+        side = math.isqrt(inputs.shape[1])
         return inputs.reshape(-1, side, side)
     check_size(where, 4 * inputs.size)
-    return inputs.astype(np.float32, copy=False)
-
-
-def _look_like_pictures(rows: Array, side: int) -> bool:
-    """Grey levels, or values that go with those one picture row further on."""
-    if rows.dtype == np.uint8 and rows.max() > 1:
-        return True
-    some = rows[:: max(1, rows.size // BLOCK)].astype(np.float64)
-    if len(some) > 2:
-        some -= some.mean(axis=0)
-    return correlation(some[:, side:], some[:, :-side]) > 0.25
-
-
-def correlation(a: Array, b: Array) -> float:
-    """Pearson's r over all elements, and 0 where it is undefined."""
-    with np.errstate(all="ignore"):
-        a, b = a - a.mean(), b - b.mean()
-        return float(np.nan_to_num(np.sum(a * b) / np.sqrt(np.sum(a * a) * np.sum(b * b))))
+    return inputs.astype(np.float32) if inputs.dtype == np.uint8 else inputs

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gpunet.data.reading import Part
-from gpunet.data.samples import Array, Classes, Samples
+from gpunet.data.samples import Array, Classes
 from gpunet.errors import DataError
 
 NAME = re.compile(r"emnist[-_](byclass|bymerge|balanced|letters|digits|mnist)[-_.]", re.IGNORECASE)
@@ -46,6 +46,6 @@ def upright(part: Part, path: Path) -> Part:
             f"run from {labels.min()} to {labels.max()}. If it is other data, rename the files."
         )
     turn(pictures, path)
-    samples = Samples(pictures, np.array(classes)[labels - first])
+    samples = replace(part.samples, labels=np.array(classes)[labels - first])
     note = f"{path.name} is EMNIST {split}: its pictures are turned upright."
     return replace(part, samples=samples, classes=classes, notes=(*part.notes, note))

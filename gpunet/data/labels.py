@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpunet.core.labels import MAX_CLASSES, MAX_LABEL, is_whole, natural_key
+from gpunet.core.labels import FEW, MAX_CLASSES, MAX_LABEL, is_whole, listed, natural_key
+from gpunet.core.samples import narrowed
 from gpunet.data.samples import Array, Classes
 from gpunet.errors import DataError, LimitError
 
 WHOLE = re.compile(r"([+-]?[0-9]{1,18})(?:\.0*)?")
-FEW = 20  # so many different whole numbers still look like classes, whatever the inputs are
 
 
 def from_text(texts: list[str], where: object) -> Array:
@@ -41,7 +41,7 @@ def settle(labels: Array, task: str | None, where: object, *, pictures: bool) ->
             f"{where}: the label of sample {bad[0] + 1} is {labels[bad[0]]}. Correct or remove it."
         )
     if (task or _task_of(labels, where, pictures)) == "regress":
-        return labels.astype(np.float32)
+        return np.ravel(narrowed(labels[:, None]))
     if is_whole(labels):
         return labels.astype(np.int64)
     return from_text(labels.astype(str).tolist(), where)
@@ -103,9 +103,8 @@ def among(labels: Array, classes: Sequence[int | str], where: object) -> Array:
     known |= {name: name for name in classes} | {str(name): name for name in classes}
     found, positions = np.unique(labels, return_inverse=True)
     if unknown := [label for label in found.tolist() if label not in known]:
-        listed = ", ".join(map(repr, classes[:12])) + (", ..." if len(classes) > 12 else "")
         raise DataError(
             f"{where}: the test label {unknown[0]!r} is not among the training classes "
-            f"({listed}). Remove its samples, or train on that class too."
+            f"({listed(list(map(repr, classes)))}). Remove its samples, or train on that class too."
         )
     return np.array([known[label] for label in found.tolist()])[positions]

@@ -80,10 +80,12 @@ SETS = {
 }
 
 
-def read(name: str, half: Half, request: Request) -> Part:
+def read(name: str, half: Half, request: Request) -> Part | None:
     """One half of a named data set. Files that are missing or damaged are downloaded."""
     if request.task == "regress":
         raise DataError(f"{name} has classes, not a quantity. Leave out --task regress.")
+    if half == "validation":
+        return None
     files = FILES[:2] if half == "train" else FILES[2:]
     mirrors = list(SETS[name].mirrors)
     arrays = []

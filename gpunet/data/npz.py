@@ -13,7 +13,11 @@ from gpunet.data.samples import Array
 from gpunet.errors import DataError, GpunetError
 
 PAIRS = (("x", "y"), ("images", "labels"), ("inputs", "labels"), ("data", "target"))
-SPELLINGS = {"train": ("{}_train", "train_{}", "{}"), "test": ("{}_test", "test_{}")}
+SPELLINGS = {
+    "train": ("{}_train", "train_{}", "{}"),
+    "validation": ("{}_val", "val_{}", "{}_valid"),
+    "test": ("{}_test", "test_{}"),
+}
 
 
 def read(path: Path, half: Half, request: Request) -> Part | None:

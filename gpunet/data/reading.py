@@ -2,43 +2,91 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from gpunet.core.columns import Encoding
 from gpunet.data.samples import Array, Classes, Samples
+from gpunet.errors import SettingError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from gpunet.data.columns import Layout
-
-Half = Literal["train", "test"]
+Half = Literal["train", "validation", "test"]
 Shape = tuple[int, int, int]
 Prepare = Callable[["Image", Shape], Array]
 Report = Callable[[str], object]
 
+HALVES: dict[Half, str] = {
+    "train": "train(ing)?",
+    "validation": "val(id(ation)?)?",
+    "test": "test(ing)?",
+}
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+TABLES = (".csv", ".tsv", ".txt", ".data", ".dat", ".tra", ".tes", ".parquet", *WORKBOOKS)
+
 
 @dataclass(frozen=True)
 class Request:
-    """How to read a source. `gpunet.data.load` describes the fields."""
+    """How to read a source. `gpunet.data.load` describes the first fields."""
 
     label: str | int | None = None
     task: str | None = None
     shape: tuple[int, ...] | None = None
     prepare: Prepare | None = None
-    columns: tuple[str, ...] | None = None
+    columns: Sequence[str] | None = None
     report: Report | None = None
-    layout: Layout | None = None  # of the training table, for a test table to follow
+    drop: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    group: str | None = None
+    decimal: str | None = None
+    encoding: Encoding | None = None  # of the model or the training table, for a table to follow
+    classes: Sequence[int | str] | None = None  # the same
+    survey: Callable[[list[tuple[str, Path]]], Shape | None] | None = None  # of (class, file)
+
+    def __post_init__(self) -> None:
+        if self.task not in (None, "classify", "regress"):
+            raise SettingError(f"--task is classify or regress, not {self.task!r}.")
+        if self.decimal not in (None, "point", "comma"):
+            raise SettingError(f"--decimal is point or comma, not {self.decimal!r}.")
+
+    @property
+    def mark(self) -> str | None:
+        return {"point": ".", "comma": ",", None: None}[self.decimal]
 
 
 @dataclass(frozen=True)
 class Part:
     """One half of a source, with what was learnt while reading it."""
 
-    samples: Samples
+    samples: Samples  # of a table: `gpunet.preprocessing.columns.encoding.values`, not yet encoded
     classes: Classes | None = None  # only where the source has its own order
-    layout: Layout | None = None
+    encoding: Encoding | None = None
     notes: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()  # why each unreadable picture was left out
     whole: bool = False  # it stands in for a test half that the source lacks
+
+
+class Entry(NamedTuple):
+    """A picture file. Those of one group stay on one side of a split."""
+
+    path: Path
+    label: str | int | float
+    half: Half
+    group: int
+
+
+class Listing(NamedTuple):
+    entries: list[Entry]
+    notes: Sequence[str] = ()
+    tables: Sequence[Path] = ()  # that gave the labels
+
+
+def half_of(name: str) -> Half | None:
+    """seg_train, TrainingSet and test1 are halves, but not trainers or contest."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+", " ", name).lower()
+    found = [half for half, word in HALVES.items() if re.search(rf"\b{word}(set|data)?\b", words)]
+    return found[0] if len(found) == 1 else None

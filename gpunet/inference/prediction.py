@@ -11,7 +11,7 @@ from gpunet.backend.base import Array, to_host
 from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.core import scaling, targets
 from gpunet.core.loss_choice import usual_loss
-from gpunet.core.samples import arrange, chunks, numeric
+from gpunet.core.samples import arrange, chunks, is_frame, numeric
 from gpunet.core.scaling import InputTransform, Range, Scaling
 from gpunet.core.state import AbsentLoss, ModelState
 from gpunet.core.targets import Classes, Targets
@@ -33,6 +33,8 @@ class Inputs:
     def of(
         cls, state: ModelState, samples: Any, stated: Range | None, training: bool = False
     ) -> "Inputs":
+        if type(samples) is not np.ndarray and is_frame(samples):
+            samples = features_of(state, samples)
         samples, stated = numeric(samples), scaling.valid_range(stated)
         own = state.scaling or scaling.infer(
             samples, state.network.input_shape, state.scaling_kind, stated, training
@@ -53,6 +55,16 @@ class Inputs:
 
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
         return ((part, self.stored(part)) for part in chunks(self.samples))
+
+
+def features_of(state: ModelState, frame: Any) -> Any:
+    """A data frame, read as a file would be. A model that knows no columns takes it as it is."""
+    if not state.encoding and not state.columns:
+        return frame
+    from gpunet.data.loading import rows
+    from gpunet.data.reading import Request
+
+    return next(rows(frame, state.table_encoding, Request()))
 
 
 def outputs(

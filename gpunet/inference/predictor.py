@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,8 +68,12 @@ class Predictor(ABC):
         *,
         input_range: Range | None = None,
         reject_below: float = REJECT_BELOW,
+        names: Sequence[str] | None = None,
     ) -> dict[str, Any]:
-        """What `gpunet eval` prints: `test_error`, `accuracy`, `loss`, `confusion` and more."""
+        """What `gpunet eval` prints: `test_error`, `accuracy`, `loss`, `confusion` and more.
+
+        With a name for each sample, `mistakes` lists the worst by name.
+        """
         reject_below = number("reject_below", reject_below, 0, 1)
         parts, total = [], 0.0
         for answers, loss in self.assess(samples, labels, input_range):
@@ -77,12 +81,12 @@ class Predictor(ABC):
             total += loss
         if self.classes is None:
             values = np.concatenate(parts)
-            scores = metrics.regression(labels_for(labels, len(values)), values)
+            scores = metrics.regression(labels_for(labels, len(values)), values, names)
         else:
             positions, confidence = map(np.concatenate, zip(*parts, strict=True))
             truth = Classes(self.classes).encode(labels_for(labels, len(positions)))
             scores = metrics.classification(
-                self.classes, truth, positions, confidence, confidence < reject_below
+                self.classes, truth, positions, confidence, confidence < reject_below, names
             )
         return scores | {"loss": total / scores["samples"] if math.isfinite(total) else None}
 

@@ -1,7 +1,9 @@
 """A model as tensors and JSON. The file holds names and settings, never code."""
 
+import base64
 import inspect
 import json
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gpunet.core.columns import Column, Encoding
 from gpunet.core.loss_choice import named_loss
 from gpunet.core.network import Network
 from gpunet.core.outliers import OutlierDetector
@@ -37,6 +40,8 @@ def write(path: Path, state: ModelState) -> None:
         "history": state.history,
         "preparation": state.preparation,
         "columns": state.columns,
+        "encoding": state.encoding and _describe_encoding(state.encoding),
+        "held_out": state.held_out,
     }
     if not state.scaling:
         metadata["scaling_kind"] = state.scaling_kind
@@ -62,6 +67,8 @@ def read(path: Path, layers: Iterable[type[Custom]] = ()) -> ModelState:
             metadata["preparation"],
             frozen(metadata["columns"]),
             metadata.get("scaling_kind", "auto"),
+            _encoding(metadata["encoding"]) if metadata.get("encoding") else None,
+            dict(metadata.get("held_out", {})),
         )
         _check(state)
         return state
@@ -108,6 +115,28 @@ def epochs_of(history: Any) -> list[Epoch]:
 
 def describe_network(network: Network) -> dict[str, Any]:
     return {"input": network.input_shape, "layers": list(map(_describe_layer, network.layers))}
+
+
+def _describe_encoding(encoding: Encoding) -> dict[str, Any]:
+    """Without the settings that have their defaults: a table may have 200,000 columns."""
+
+    def brief(column: Column) -> dict[str, Any]:
+        return {
+            each.name: getattr(column, each.name)
+            for each in fields(column)
+            if getattr(column, each.name) != each.default
+        }
+
+    columns, labels = (list(map(brief, each)) for each in (encoding.columns, encoding.labels))
+    return vars(encoding) | {"columns": columns, "labels": labels}
+
+
+def _encoding(described: Mapping[str, Any]) -> Encoding:
+    parts = {
+        key: tuple(Column(**each) for each in frozen(described[key]))
+        for key in ("columns", "labels")
+    }
+    return Encoding(**{**described, **parts})
 
 
 def _is_custom(rule: Any) -> bool:
@@ -191,4 +220,8 @@ def _check(state: ModelState) -> None:
             raise ValueError("its outlier detector gives no finite scores")
     if columns is not None and {type(columns), *map(type, columns)} != {tuple, str}:
         raise ValueError("its columns are not a list of names")
+    if state.encoding and scaling and len(state.encoding.features) != math.prod(scaling.shape):
+        raise ValueError("its columns do not match its inputs")
+    for bits in state.held_out.values():
+        base64.b64decode(bits, validate=True)
     style_of(state.preparation)

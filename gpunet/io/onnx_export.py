@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable
+from dataclasses import asdict
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from gpunet import extras
 from gpunet.backend.base import Array
 from gpunet.backend.geometry import Geometry, Shape, volume
 from gpunet.core.network import Stage
@@ -19,7 +21,7 @@ from gpunet.core.state import ModelState
 from gpunet.core.targets import RegressionTargets
 from gpunet.errors import NetworkError, SettingError, WriteError
 from gpunet.inference import prediction
-from gpunet.io import extras, storage
+from gpunet.io import storage
 from gpunet.layers import Conv, Dense, Local, MaxPool, Rbf, Subsample
 from gpunet.layers.activations import ScaledTanh
 
@@ -117,6 +119,9 @@ def _convert(state: ModelState, scaling: Scaling) -> onnx.ModelProto:
     chain.reshape((network.outputs,))
     chain.settle()
     metadata: dict[str, Any] = {"columns": state.columns, "preparation": state.preparation}
+    if state.encoding and not state.encoding.pictures:
+        metadata["features"] = state.encoding.features
+        metadata["encoding"] = [asdict(column) for column in state.encoding.columns]
     if isinstance(scaling, Pixels):
         metadata["input_range"] = scaling.low, scaling.high
     if isinstance(goal, RegressionTargets):

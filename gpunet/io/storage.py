@@ -1,18 +1,20 @@
 """Files that appear whole or not at all, and the safetensors form of models and checkpoints."""
 
 import errno
+import hashlib
 import json
 import math
 import os
 import secrets
 import shutil
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
@@ -20,7 +22,7 @@ from gpunet.backend.base import Array
 from gpunet.backend.geometry import Shape
 from gpunet.errors import LimitError, ModelFileError, WriteError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 MAX_HEADER_BYTES = 32 << 20
 MAX_HEADER_VALUES = 1_500_000
@@ -35,7 +37,7 @@ Fetch = Callable[[Mapping[str, Shape]], dict[str, Array]]
 """Reads a file's tensors, once they are known to have exactly these names and shapes."""
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes | Iterable[bytes]) -> None:
     """Replace `path` in one step, or raise `OSError` and leave what was there."""
     check_writable(path)
     scratch = companion(path, f"{secrets.token_hex(6)}.partial")
@@ -43,7 +45,7 @@ def write_whole(path: Path, content: bytes) -> None:
         with scratch.open("xb") as file:
             with suppress(OSError):  # there is no file yet, or the file system has no modes
                 shutil.copymode(path, scratch)
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         scratch.replace(os.path.realpath(path))
@@ -84,7 +86,7 @@ def writing(path: Path) -> Iterator[None]:
         raise WriteError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def write_output(path: Path, content: bytes) -> None:
+def write_output(path: Path, content: bytes | Iterable[bytes]) -> None:
     """`write_whole`, with a failure as a `WriteError`."""
     with writing(path):
         write_whole(path, content)
@@ -92,7 +94,7 @@ def write_output(path: Path, content: bytes) -> None:
 
 def write(path: Path, kind: str, tensors: Mapping[str, Array], metadata: Mapping[str, Any]) -> None:
     metadata = {"format": kind, "version": FORMAT_VERSION, **metadata}
-    text = json.dumps(metadata, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    text = _text(metadata | {"checksum": _checksum(metadata, tensors)})
     content = safetensors.numpy.save(dict(tensors), {_KEY: text})
     _check_header(path, content[: 8 + MAX_HEADER_BYTES])  # never write what would not open
     write_output(path, content)
@@ -111,7 +113,8 @@ def reading(path: Path, kind: str) -> Iterator[tuple[dict[str, Any], Fetch]]:
                 raise foreign
             _check_header(path, start + raw.read(min(length, MAX_HEADER_BYTES)))
         with safe_open(path, "numpy") as file:
-            yield _metadata(path, kind, file.metadata() or {}), partial(_fetch, file)
+            metadata = _metadata(path, kind, file.metadata() or {})
+            yield metadata, partial(_fetch, file, metadata)
     except OSError as error:
         raise ModelFileError(f"Cannot read {path}: {error.strerror or error}.") from error
     except SafetensorError as error:
@@ -163,11 +166,28 @@ def _finite(text: str) -> float:
     return value
 
 
-def _fetch(file: Any, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+def _fetch(file: Any, metadata: Mapping[str, Any], shapes: Mapping[str, Shape]) -> dict[str, Array]:
     if odd := set(file.keys()) ^ shapes.keys():
         raise ValueError(f"its tensor {min(odd)!r} is missing or out of place")
     for name, shape in shapes.items():
         stored = file.get_slice(name)
         if (stored.get_dtype(), tuple(stored.get_shape())) != ("F32", shape):
             raise ValueError(f"its tensor {name!r} is not float32 of the shape {shape}")
-    return {name: file.get_tensor(name) for name in shapes}
+    tensors = {name: file.get_tensor(name) for name in shapes}
+    checked = metadata["version"] > 1 or "checksum" in metadata
+    if checked and metadata["checksum"] != _checksum(metadata, tensors):
+        raise ValueError("its checksum does not match its content")
+    return tensors
+
+
+def _text(metadata: Mapping[str, Any]) -> str:
+    return json.dumps(metadata, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def _checksum(metadata: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
+    """SHA-256 of the other metadata as it is written, and then of the tensors by their names."""
+    text = _text({key: value for key, value in metadata.items() if key != "checksum"})
+    digest = hashlib.sha256(text.encode())
+    for name in sorted(tensors):
+        digest.update(np.ascontiguousarray(tensors[name], "<f4").data)
+    return digest.hexdigest()

@@ -1,17 +1,17 @@
 """A model's answers for picture files, folders of them, and tables."""
 
-import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gpunet import data
+from PIL.Image import Image
+
 from gpunet.backend.base import Array
-from gpunet.core.labels import natural_key
 from gpunet.core.scaling import Range
-from gpunet.data.folders import NOT_DATA
+from gpunet.data.loading import rows
+from gpunet.data.reading import TABLES, Report, Request
 from gpunet.ensemble import Ensemble
 from gpunet.errors import DataError, GpunetError, LimitError
 from gpunet.inference.rejection import REJECT_BELOW
@@ -19,16 +19,14 @@ from gpunet.layers.settings import number
 from gpunet.model import Model
 from gpunet.preprocessing import preparation
 from gpunet.preprocessing.cleanup import look
-from gpunet.preprocessing.image_files import SUFFIXES, open_picture
+from gpunet.preprocessing.image_files import SUFFIXES, numbered, open_pages, walk
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-TABLES = frozenset({".csv", ".tsv", ".txt", ".data", ".dat", ".tra", ".tes"})
 
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Answer:
-    """For one picture, one row of a table, or one file that cannot be used."""
+    """For one picture or page, one row of a table, or one file that cannot be used."""
 
     file: str
     label: Any = None
@@ -42,6 +40,8 @@ class Answer:
     error: GpunetError | None = None
     seen: Array | None = None
     """What the network saw of a picture: (C, H, W) uint8."""
+    page: int | None = None
+    """In a file of several, counted from 1."""
 
 
 def predict(
@@ -50,46 +50,57 @@ def predict(
     *,
     prepare: str = "auto",
     label: str | None = None,
+    decimal: str | None = None,
     input_range: Range | None = None,
     reject_below: float = REJECT_BELOW,
+    report: Report | None = None,
 ) -> Iterator[Answer]:
-    """An answer for each picture and each table row, in order. A bad file stops no other.
+    """An answer for each picture, page and table row, in order. A bad file stops no other.
 
     `prepare` overrides the model's own preparation. `label` names a table's column to leave out,
-    and `input_range` says what a table's values span.
+    `decimal` its decimal mark, and `input_range` what its values span. `report` is told of
+    gaps and categories that training never showed. A table is read a chunk at a time.
     """
     state = first(model).state
     style = preparation.style_of(preparation.overridden(state.preparation, prepare))
     reject_below = number("reject_below", reject_below, 0, 1)
 
-    def answers(path: Path, samples: Array, stated: Range | None = None) -> list[Answer]:
+    def answers(
+        path: Path, samples: Array, stated: Range | None = None
+    ) -> Iterator[tuple[str, Any, float | None, bool, str | None]]:
+        """The fields of `Answer` up to `reason`."""
         try:
             if model.classes is None:
                 values = model.predict(samples, input_range=stated)
-                return [Answer(str(path), value) for value in values.tolist()]
+                return ((str(path), value, None, False, None) for value in values.tolist())
             results = model.classify(samples, input_range=stated, reject_below=reject_below)
         except DataError as error:
             raise DataError(f"{path}: {error}") from error
-        return [
-            Answer(str(path), name, confidence, rejected, "unsure" if rejected else None)
+        return (
+            (str(path), name, confidence, rejected, "unsure" if rejected else None)
             for name, confidence, rejected in zip(*(each.tolist() for each in results), strict=True)
-        ]
+        )
 
-    def of_picture(path: Path) -> Answer:
-        sight = look(open_picture(path), preparation.picture_shape(state), style)
-        (answer,) = answers(path, preparation.in_units(sight.sample[None], state.scaling))
+    def of_picture(path: Path, page: int | None, picture: Image) -> Answer:
+        sight = look(picture, preparation.picture_shape(state), style)
+        answer = Answer(
+            *next(answers(path, preparation.in_units(sight.sample[None], state.scaling)))
+        )
         if sight.components is not None and model.classes is not None and reject_below:
             from gpunet.pictures.objections import objection  # imports SciPy
 
             if reason := objection(sight, model, answer.label):
                 answer = replace(answer, confidence=0.0, rejected=True, reason=reason)
-        return replace(answer, seen=sight.sample)
+        return replace(answer, seen=sight.sample, page=page)
 
-    def of_table(path: Path) -> list[Answer]:
-        features = math.prod(state.scaling.shape if state.scaling else state.network.input_shape)
-        rows = data.load_rows(path, features=features, label=label, columns=state.columns)
-        found = answers(path, rows, input_range)
-        return [replace(answer, row=row) for row, answer in enumerate(found, 1)]
+    def of_table(path: Path) -> Iterator[Answer]:
+        request = Request(label, decimal=decimal, report=report)
+        found = (
+            each
+            for chunk in rows(path, state.table_encoding, request)
+            for each in answers(path, chunk, input_range)
+        )
+        return (Answer(*fields, row) for row, fields in enumerate(found, 1))
 
     takes_pictures = state.scaling is not None and len(state.scaling.shape) == 3
     for path, named in files_in(paths):
@@ -98,7 +109,8 @@ def predict(
         try:
             if path.is_dir():
                 raise DataError(f"{path} holds no files that can be read.")
-            yield from of_table(path) if table else [of_picture(path)]
+            pages = (of_picture(path, *page) for page in numbered(open_pages(path)))
+            yield from of_table(path) if table else pages
         except (DataError, LimitError) as error:
             yield Answer(str(path), error=error)
 
@@ -111,11 +123,5 @@ def first(model: Model | Ensemble) -> Model:
 def files_in(paths: Paths) -> Iterator[tuple[Path, bool]]:
     """Each file, and whether it was named itself. A folder stands for its visible files."""
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        inner = (file for file in path.rglob("*") if _visible(file, path)) if path.is_dir() else ()
-        found = sorted(inner, key=lambda file: [natural_key(part) for part in file.parts])
+        found = walk(path)[0] if path.is_dir() else []
         yield from [(file, False) for file in found] or [(path, True)]
-
-
-def _visible(file: Path, folder: Path) -> bool:
-    parts = file.relative_to(folder).parts
-    return not any(part[0] == "." or part in NOT_DATA for part in parts) and file.is_file()

@@ -11,6 +11,7 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL.Image import Image
 
 from gpunet.backend.base import Array
 from gpunet.ensemble import Ensemble
@@ -23,7 +24,7 @@ from gpunet.pictures.alphabet import Alphabet
 from gpunet.pictures.predicting import first
 from gpunet.preprocessing import components, drawing
 from gpunet.preprocessing.components import Component, join
-from gpunet.preprocessing.image_files import open_picture
+from gpunet.preprocessing.image_files import open_pages
 from gpunet.preprocessing.preparation import in_units, picture_shape, style_of
 
 UNREADABLE = "?"
@@ -50,14 +51,19 @@ class _Run(NamedTuple):
 def read(
     model: Model | Ensemble, path: str | PathLike[str], *, reject_below: float = REJECT_BELOW
 ) -> str:
-    """The text in a picture file, in the model's own classes, with spaces and line breaks.
+    """The text on all pages of a file, in the model's own classes, with spaces and line breaks.
 
     A character whose confidence is below `reject_below` is written as "?", and so is a sign that
     the model has no class for, such as a minus or a decimal point among digits.
     """
     reject_below = number("reject_below", reject_below, 0, 1)
     reader = Reader(model)
-    found = components.find(open_picture(path, side=1024), _PIXELS)
+    texts = (_page(reader, page, path, reject_below) for page in open_pages(path, side=1024))
+    return "\n".join(text for text in texts if text)
+
+
+def _page(reader: "Reader", page: Image, path: object, reject_below: float) -> str:
+    found = components.find(page, _PIXELS)
     if len(found) >= components.MAX_COMPONENTS:
         raise LimitError(
             f"{path} reaches the limit of {components.MAX_COMPONENTS:,} connected components. "

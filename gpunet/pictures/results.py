@@ -2,10 +2,15 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
-from itertools import count
+import pickle
+import re
+import weakref
+from collections.abc import Iterable, Iterator
+from itertools import chain, count, islice
+from operator import attrgetter, itemgetter
 from os import PathLike
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from PIL import Image
@@ -14,12 +19,38 @@ from gpunet.errors import WriteError
 from gpunet.io.storage import check_writable, write_output, writing
 from gpunet.pictures.predicting import Answer
 
+_FIELDS = ("file", "row", "page", "label", "confidence", "rejected", "reason")
+_HEADER = re.compile(rb"file,(row,)?(page,)?label,confidence,rejected,reason\r?\n")
+_BATCH = 10_000
 
-def as_records(answers: Sequence[Answer]) -> list[dict[str, Any]]:
-    """The answers as plain values. Files that gave an error are left out."""
-    rows = ("row",) if any(answer.row for answer in answers) else ()
-    names = ("file", *rows, "label", "confidence", "rejected", "reason")
-    return [{name: getattr(each, name) for name in names} for each in answers if not each.error]
+
+class Records:
+    """Answers as plain values, to be read any number of times. Errors are left out.
+
+    Whether they need `row` or `page` is known only at the end, so many wait in a temporary file.
+    """
+
+    def __init__(self, answers: Iterable[Answer]) -> None:
+        self._file = SpooledTemporaryFile(1 << 20)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.count = self.rejected = self._batches = 0
+        unused, values = {"row", "page"}, attrgetter(*_FIELDS)
+        sound = (answer for answer in answers if not answer.error)
+        while batch := list(islice(sound, _BATCH)):
+            unused -= {name for name in unused if any(map(attrgetter(name), batch))}
+            pickle.dump(list(map(values, batch)), self._file)
+            self.count += len(batch)
+            self.rejected += sum(answer.rejected for answer in batch)
+            self._batches += 1
+        self.names = [name for name in _FIELDS if name not in unused]
+
+    def batches(self) -> Iterator[list[dict[str, Any]]]:
+        wanted = itemgetter(*map(_FIELDS.index, self.names))
+        self._file.seek(0)
+        for _ in range(self._batches):
+            yield [
+                dict(zip(self.names, wanted(each), strict=True)) for each in pickle.load(self._file)
+            ]
 
 
 def check_csv(path: Path) -> None:
@@ -28,18 +59,21 @@ def check_csv(path: Path) -> None:
         check_writable(path)
         if path.exists():
             with path.open("rb") as file:
-                if (head := file.read(16)) and not head.startswith((b"file,label,", b"file,row,")):
+                if (head := file.readline(100)) and not _HEADER.fullmatch(head):
                     raise WriteError(f"{path} holds other data. Give the answers another name.")
 
 
-def write_csv(answers: Iterable[Answer], path: str | PathLike[str]) -> None:
+def write_csv(answers: Iterable[Answer] | Records, path: str | PathLike[str]) -> None:
     """One line for each answer, written whole or not at all."""
     check_csv(Path(path))
-    records, text = as_records(list(answers)), io.StringIO()
-    writer = csv.writer(text)
-    writer.writerows(record.keys() for record in records[:1])
-    writer.writerows(map(_cell, record.values()) for record in records)
-    write_output(Path(path), text.getvalue().encode(errors="backslashreplace"))
+    records = answers if isinstance(answers, Records) else Records(answers)
+    batches = ((map(_cell, each.values()) for each in batch) for batch in records.batches())
+    write_output(Path(path), map(_lines, chain([[records.names]], batches)))
+
+
+def _lines(rows: Iterable[Iterable[Any]]) -> bytes:
+    csv.writer(text := io.StringIO()).writerows(rows)
+    return text.getvalue().encode(errors="backslashreplace")
 
 
 def _cell(value: Any) -> Any:

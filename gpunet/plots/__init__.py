@@ -1,6 +1,6 @@
 """Pictures of a model and of its answers. Each function returns a Matplotlib figure."""
 
-from gpunet.io import extras
+from gpunet import extras
 
 extras.require("matplotlib", "plot", "Plotting")
 

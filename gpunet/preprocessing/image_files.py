@@ -1,35 +1,58 @@
-"""Decode picture files, and bring pictures to a network's input shape."""
+"""Find and decode picture files, and bring pictures to a network's input shape."""
 
 import os
-import warnings
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
-from gpunet.errors import DataError, LimitError, SettingError
+from gpunet import extras
+from gpunet.core.labels import natural_key
+from gpunet.errors import DataError, LimitError, MissingExtraError, SettingError
 
 # Pillow knows more formats, but it hands some of them, such as EPS, to other programs.
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 SUFFIXES = frozenset(
     {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
-    | {".pbm", ".pgm", ".ppm", ".pnm"}
+    | {".pbm", ".pgm", ".ppm", ".pnm", ".heic", ".heif"}
 )
 MAX_PIXELS = 80_000_000
+LARGEST_KEPT = 64  # pictures that agree on their size keep it, up to this side
+
+T = TypeVar("T")
+
+_NOT_DATA = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini")
+_HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
+_SUBFILE_TYPE, _THUMBNAIL = 254, 1
 
 
 def open_picture(path: str | os.PathLike[str], *, side: int | None = 512) -> Image.Image:
-    """A picture file as a viewer shows it: upright, opaque and 8-bit, in mode "L" or "RGB".
+    """A picture file, or its first page, as a viewer shows it. See `open_pages`."""
+    with closing(open_pages(path, side=side)) as pages:
+        return next(pages)
+
+
+def open_pages(
+    path: str | os.PathLike[str], *, side: int | None = 512
+) -> Generator[Image.Image, None, None]:
+    """Each page of a picture file: upright, opaque and 8-bit, in mode "L" or "RGB".
 
     A large JPEG is decoded at a half, a quarter or an eighth of its size, which is much faster,
     as long as both its sides keep at least `side` pixels. With None it is decoded in full.
     """
     try:
-        # Pillow warns of odd metadata, and of sizes that MAX_PIXELS already covers.
-        with Path(path).open("rb") as file, warnings.catch_warnings(action="ignore"):
-            return _opaque(_eight_bit(_decode(file, side)))
+        with Path(path).open("rb") as file:
+            is_heif = file.peek(12)[4:12] in _HEIF_BRANDS
+            for page in _heif_pages(file) if is_heif else _pages(file, side):
+                yield _opaque(_eight_bit(page))
+    except MissingExtraError as error:
+        raise DataError(f"{path}: {error}") from error
     except Image.DecompressionBombError as error:
         raise LimitError(
             f"{path} is past the limit of {MAX_PIXELS:,} pixels. Save a smaller copy."
@@ -44,15 +67,67 @@ def open_picture(path: str | os.PathLike[str], *, side: int | None = 512) -> Ima
         raise DataError(f"{path} is cut short or damaged ({error}). Get a new copy.") from error
 
 
-def _decode(file: BinaryIO, side: int | None) -> Image.Image:
+def numbered(pages: Iterator[T]) -> Iterator[tuple[int | None, T]]:
+    """Pages with their numbers from 1, or a lone page with None."""
+    first = list(islice(pages, 2))
+    yield from enumerate(chain(first, pages), 1) if first[1:] else [(None, first[0])]
+
+
+def _pages(file: BinaryIO, side: int | None) -> Iterator[Image.Image]:
+    """Only a TIFF has pages. The further frames of others are previews, or an animation."""
     picture = Image.open(file, formats=FORMATS)
-    if picture.width * picture.height > MAX_PIXELS:
+    if not isinstance(picture, TiffImageFile):
+        _check_size(picture.size)
+        if side:
+            picture.draft(None, (side, side))
+        picture.load()
+        ImageOps.exif_transpose(picture, in_place=True)
+        yield picture
+        return
+    for number, page in enumerate(ImageSequence.Iterator(picture)):
+        if number == 0 or not picture.tag_v2.get(_SUBFILE_TYPE, 0) & _THUMBNAIL:
+            _check_size(page.size)
+            yield ImageOps.exif_transpose(page)
+
+
+def _heif_pages(file: BinaryIO) -> Iterator[Image.Image]:
+    """The library is called directly, since its plugin would change Pillow for everyone."""
+    extras.require("pi_heif", "heic", "A HEIC photo")
+    import pi_heif
+
+    for page in pi_heif.open_heif(file):  # they come upright
+        _check_size(page.size)
+        yield page.to_pillow()
+
+
+def _check_size(size: tuple[int, int]) -> None:
+    if size[0] * size[1] > MAX_PIXELS:
         raise Image.DecompressionBombError
-    if side:
-        picture.draft(None, (side, side))
-    picture.load()
-    ImageOps.exif_transpose(picture, in_place=True)
-    return picture
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+def walk(root: Path) -> tuple[list[Path], list[Path], list[Path]]:
+    """The visible files below a folder in natural order, what is hidden, and the empty folders."""
+    files, hidden, empty = [], [], []
+
+    def visit(folder: Path, above: set[Path]) -> None:
+        if (real := folder.resolve()) in above:  # a link that loops
+            return
+        entries = sorted(os.scandir(folder), key=lambda entry: natural_key(entry.name))
+        empty.extend([folder] * (not entries))
+        for entry in entries:
+            if entry.name[0] == "." or entry.name in _NOT_DATA:
+                hidden.append(folder / entry.name)
+            elif entry.is_dir():
+                visit(folder / entry.name, above | {real})
+            elif entry.is_file() or not Path(entry).exists():  # a broken link must be reported
+                files.append(folder / entry.name)
+
+    visit(root, set())
+    return files, hidden, empty
 
 
 def _eight_bit(picture: Image.Image) -> Image.Image:

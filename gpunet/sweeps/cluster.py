@@ -6,8 +6,8 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from gpunet import extras
 from gpunet.errors import WorkerError
-from gpunet.io import extras
 from gpunet.sweeps.pools import KEPT, Pool, new_sweep
 from gpunet.sweeps.work import HELD, Shared
 

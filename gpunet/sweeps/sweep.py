@@ -8,13 +8,14 @@ from typing import Any
 from gpunet import sources
 from gpunet.backend.base import to_host
 from gpunet.core.labels import is_one_hot
-from gpunet.core.samples import numeric
+from gpunet.core.samples import is_frame, numeric
 from gpunet.core.scaling import Range
 from gpunet.core.targets import labels_for
 from gpunet.data import Dataset, Samples, hold_out
 from gpunet.data.arrays import channels_first, one_each
 from gpunet.data.labels import classes_of, settle
-from gpunet.data.reading import Report
+from gpunet.data.loading import rows
+from gpunet.data.reading import Report, Request
 from gpunet.errors import SettingError
 from gpunet.layers import Custom
 from gpunet.layers.settings import number
@@ -56,7 +57,9 @@ def sweep(
     if workers is not None and number("workers", workers, 1, whole=True) and scheduler:
         raise SettingError("A cluster brings its own workers. Leave out --workers or --scheduler.")
     material = _material(data, report)
-    shared = Shared(*hold_out(material.dataset.train, validation, seed=0), input_range, engine)
+    train, own_validation = material.dataset.train, material.dataset.validation
+    halves = (train, own_validation) if own_validation else hold_out(train, validation, seed=0)
+    shared = Shared(*halves, input_range, engine)
     cells = grid.cells(material, shared, seeds, settings)
     if test is None and len(own := material.dataset.test):
         test = own.inputs, own.labels
@@ -69,15 +72,15 @@ def sweep(
         f"Data: {len(shared.train):,} samples to train on, {len(shared.validation):,} to rank by"
     )
     results, trained = complete(shared, cells, Path(out), device, workers, scheduler, report)
-    rows = ranked(Row.of(cell.settings, [results[t.name] for t in cell.trials]) for cell in cells)
-    winner, error = rows[0].best, None
+    table = ranked(Row.of(cell.settings, [results[t.name] for t in cell.trials]) for cell in cells)
+    winner, error = table[0].best, None
     if winner and winner.model_file and test is not None:
-        best = next(cell for cell in cells if cell.settings is rows[0].settings)
+        best = next(cell for cell in cells if cell.settings is table[0].settings)
         network = best.trials[0].model.network
         custom = [type(layer) for layer in network.layers if isinstance(layer, Custom)]
         model = load(winner.model_file, device="cpu" if scheduler else device, layers=custom)
         error = model.evaluate(*test, input_range=input_range)["test_error"]
-    return Ranking(rows, winner, error, trained, cells[0].trials[0].regression)
+    return Ranking(table, winner, error, trained, cells[0].trials[0].regression)
 
 
 def _material(data: Any, report: Report) -> Material:
@@ -89,7 +92,13 @@ def _material(data: Any, report: Report) -> Material:
         return data
     if not isinstance(data, Sequence) or len(data) != 2:
         raise SettingError("The data must be a name, a path, a Dataset or (samples, labels).")
-    inputs = to_host(numeric(data[0]))
+    inputs, encoding = data[0], None
+    if is_frame(inputs):
+        from gpunet.preprocessing.columns.selection import learnt  # imports pandas
+
+        encoding = learnt(inputs, None)
+        inputs = next(rows(inputs, encoding, Request()))
+    inputs = to_host(numeric(inputs))
     labels = labels_for(data[1], len(inputs))
     inputs = channels_first(inputs)
     if labels.size == len(labels) or is_one_hot(labels):
@@ -99,4 +108,5 @@ def _material(data: Any, report: Report) -> Material:
     else:
         labels = labels.astype(float)  # several quantities
     halves = Samples(inputs, labels), Samples(inputs[:0], labels[:0])
-    return Material(Dataset(*halves, classes_of(labels, "The labels")), from_arrays=True)
+    names, classes = encoding.names if encoding else None, classes_of(labels, "The labels")
+    return Material(Dataset(*halves, classes, names, encoding=encoding), from_arrays=True)

@@ -14,6 +14,7 @@ import numpy as np
 
 from gpunet.backend.base import Array, to_host
 from gpunet.core import outliers, targets
+from gpunet.core.samples import is_frame
 from gpunet.core.scaling import Pixels, Range
 from gpunet.core.state import Epoch, ModelState
 from gpunet.core.targets import Classes, RegressionTargets, labels_for
@@ -44,6 +45,8 @@ class TrainingData:
         squared_error: bool = False,
         one_batch: bool = False,
     ) -> None:
+        if is_frame(samples) and not (state.scaling or state.encoding or state.columns):
+            state = _with_encoding(state, samples)
         self.inputs = Inputs.of(state, samples, input_range, training=True)
         labels = labels_for(labels, len(self.inputs))
         goal = state.targets or targets.infer(
@@ -221,6 +224,15 @@ class TrainingRun:
     def _keep(self) -> None:
         if self._checkpoint and not self._moment[0].diverged:
             self._checkpoint.save(*self._moment)
+
+
+def _with_encoding(state: ModelState, frame: Any) -> ModelState:
+    from gpunet.preprocessing.columns.selection import learnt  # imports pandas
+
+    encoding, kind = learnt(frame, state.network.input_shape), state.scaling_kind
+    if kind == "auto" and len(state.network.input_shape) == 1:
+        kind = "pictures" if encoding.pictures else "features"
+    return replace(state, encoding=encoding, columns=encoding.names, scaling_kind=kind)
 
 
 def _digest(arrays: Iterable[Array]) -> str:

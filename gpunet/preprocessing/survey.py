@@ -7,24 +7,23 @@ import numpy as np
 from PIL import Image
 
 from gpunet.core.scaling import Pixels
-from gpunet.data import folders
 from gpunet.errors import DataError, LimitError
-from gpunet.preprocessing.image_files import open_picture, resize
+from gpunet.preprocessing.image_files import LARGEST_KEPT, open_picture, resize
 from gpunet.preprocessing.preparation import Shape, decide, pen_width
 
 _SURVEYED = 48
 _PIXELS = 250_000
 
 
-def survey(source: Path, wanted: str) -> tuple[Shape | None, str]:
+def survey(files: list[tuple[str, Path]], wanted: str) -> tuple[Shape | None, str]:
     """The samples' shape, or None to leave it to the loader, and the preparation."""
-    named = [] if wanted == "plain" else _some(source)
+    named = [] if wanted == "plain" else _some(files)
     if not named:
         return None, "plain"
     names, pictures = zip(*named, strict=True)
     width, height = pictures[0].size
     if {picture.size for picture in pictures} == {(width, height)} and (
-        max(width, height) <= folders.LARGEST_KEPT
+        max(width, height) <= LARGEST_KEPT
     ):  # they may be a data set's finished samples
         samples = np.stack([resize(picture, (3, height, width)) for picture in pictures])
         if (own := decide(samples, Pixels(samples.shape[1:]))) != "plain":
@@ -36,12 +35,9 @@ def survey(source: Path, wanted: str) -> tuple[Shape | None, str]:
     return (1, 28, 28), "strokes"
 
 
-def _some(source: Path) -> list[tuple[str, Image.Image]]:
+def _some(files: list[tuple[str, Path]]) -> list[tuple[str, Image.Image]]:
     """Pictures from all over the folder, with their classes. Loading reports what is unreadable."""
-    files, pictures = [], []
-    with suppress(OSError):
-        classes = folders.class_files(source, "train") or folders.class_files(source, "test") or {}
-        files = [(name, path) for name, paths in classes.items() for path in paths]
+    pictures = []
     for name, path in files[:: max(-(-len(files) // _SURVEYED), 1)]:
         with suppress(DataError, LimitError):
             pictures.append((name, open_picture(path)))

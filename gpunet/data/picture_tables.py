@@ -1,0 +1,62 @@
+"""Tables that give the file names and the labels of pictures."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from gpunet.core.labels import listed
+from gpunet.data import table_labels, tables
+from gpunet.data.reading import TABLES, Entry, Half, Listing, Request, half_of
+from gpunet.data.split import merged
+from gpunet.errors import DataError
+from gpunet.preprocessing.columns import file_names, selection
+from gpunet.preprocessing.columns.table import PANDAS, Table
+from gpunet.preprocessing.image_files import walk
+
+
+def among(files: list[Path], request: Request) -> Listing | None:
+    """From a folder's tables. Their own names say which is for training and which for testing."""
+    found: dict[Half, Listing] = {}
+    for path in [file for file in files if file.suffix.lower() in TABLES][:20]:
+        table, half = None, half_of(path.stem) or "train"
+        with suppress(DataError):  # it may be a licence, or notes
+            table = None if "submission" in path.stem.lower() else tables.whole(path, request)
+        if table and (listing := _listing(table, files, half, request)):
+            if half in found:
+                raise DataError(
+                    f"{found[half].tables[0]} and {path} both label pictures. Name one."
+                )
+            found[half] = listing
+    if not found:
+        return None
+    entries, notes, paths = (
+        [x for part in parts for x in part] for parts in zip(*found.values(), strict=True)
+    )
+    return Listing(entries, notes, paths)
+
+
+def named(table: Table, request: Request) -> Listing | None:
+    """From a table that was named itself. If it has numbers too, those are its features."""
+    if not file_names.only_names_files(table):
+        return None
+    return _listing(table, walk(Path(table.source).parent)[0], "train", request)
+
+
+def _listing(table: Table, files: list[Path], half: Half, request: Request) -> Listing | None:
+    with PANDAS:
+        if not (found := file_names.pictures(table, files)):
+            return None
+        column, paths = found[0], dict(zip(table.rows.tolist(), found[1], strict=True))
+        chosen = selection.beside_files(table, column, request.label, request.group)
+        table = table_labels.labelled(table, chosen.labels, request)
+        labels = table_labels.read(table, chosen.labels, request, pictures=True).tolist()
+        groups = merged(selection.group_keys(table, [column, *chosen.groups])).tolist()
+    rows = zip(table.rows.tolist(), labels, groups, strict=True)
+    entries = [
+        Entry(path, label, half, group) for row, label, group in rows if (path := paths[row])
+    ]
+    notes = [f"{table.source} names the pictures.", *table.notes, *chosen.notes(table)]
+    if lost := [row for row, path in paths.items() if not path]:
+        notes.append(
+            f"Left out: {len(lost):,} row(s), as their pictures are lost ({listed(lost)})."
+        )
+    return Listing(entries, notes, [Path(table.source)])

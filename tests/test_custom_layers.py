@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import strategies
-from examples import bars, blobs, opened, refusal, run, save_bars
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import distance
 
 import gpunet
+from examples import bars, blobs, opened, refusal, run, save_bars
 from gpunet import Model, Network, check_gradients
 from gpunet.errors import ModelFileError, NetworkError, SettingError
 from gpunet.layers import Conv, Custom, Dense, Rbf
@@ -190,7 +190,10 @@ def test_the_gradient_check_is_not_fooled_by_a_kink():
 @pytest.mark.parametrize(
     ("layer", "cause"),
     [
-        (variant(Leaky, forward=lambda self, x: x.T)(), r"forward must return .* \(6, 5\)"),
+        (
+            variant(Leaky, forward=lambda self, x: x.T)(),
+            r"return .* \((\d+), 5\), not .* \(5, \1\)",
+        ),
         (variant(Leaky, backward=lambda self, x, dy: None)(), "backward must .* not NoneType"),
         (variant(Gain, backward=lambda self, x, dy, gain: dy)(), "for gain"),
         (variant(Gain, backward=lambda self, x, dy, gain: (dy, dy))(), "name: gradient"),

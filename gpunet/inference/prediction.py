@@ -9,6 +9,7 @@ import numpy as np
 
 from gpunet.backend.base import Array, to_host
 from gpunet.backend.numpy.cpu import CpuBackend
+from gpunet.backend.tensor import argument
 from gpunet.core import scaling, targets
 from gpunet.core.loss_choice import usual_loss
 from gpunet.core.samples import arrange, chunks, is_frame, numeric
@@ -97,8 +98,8 @@ def answers(
 def _forward(
     state: ModelState, engines: Engines, inputs: Inputs, stored: Array, start: int
 ) -> Array:
-    engine, padded = engines.pick(len(inputs)), 2 * len(stored) - 1  # at most, to a power of two
-    with engine.backend.active(padded * state.network.largest_product):
+    engine = engines.pick(len(inputs))
+    with engine.backend.active():
         engine.load(state.vector)
         y = to_host(engine.outputs(inputs.transform, stored))
     if np.count_nonzero(finite := np.isfinite(y)) < y.size:
@@ -122,11 +123,11 @@ def summed_loss(state: ModelState, y: Array, encoded: Array) -> float:
     """The loss that the model was trained by, over these outputs. NaN if its code is absent."""
     if isinstance(loss := loss_of(state), AbsentLoss):
         return math.nan
-    plan = CpuBackend(dtype=np.float64).plan()
     wanted = np.arange(y.shape[1]) == encoded[:, None] if encoded.ndim == 1 else encoded
-    losses, _ = loss.plan(plan, *(np.array(a.T, np.float64, order="C") for a in (y, wanted)))
-    plan.run()
-    return float(losses.sum())
+    arrays = {"y": y.T.copy(), "t": wanted.T.copy(), "losses": np.empty(len(y))}
+    *operands, losses = (argument(name, array.shape) for name, array in arrays.items())
+    CpuBackend(dtype=np.float64).plan([(losses, loss.value_and_gradient(*operands)[0])], arrays)()
+    return float(arrays["losses"].sum())
 
 
 def probabilities(state: ModelState, y: Array) -> Array:

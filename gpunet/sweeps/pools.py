@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from gpunet.backend.cupy.devices import gpu_count
-from gpunet.backend.numpy.cpu import cores
+from gpunet.backend.processor import cores
 from gpunet.engines.choice import Engines
 from gpunet.errors import WorkerError
 from gpunet.sweeps import startup

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from examples import bars, blobs, digits, lenet
 
+from examples import bars, blobs, digits, lenet
 from gpunet import Distortion, Ensemble, Model, Network, networks
 from gpunet.errors import DataError, DivergenceError, LimitError, NetworkError, SettingError
 from gpunet.layers import Conv, Dense, Local, Rbf

@@ -3,7 +3,7 @@
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +11,9 @@ from gpunet.errors import DataError, SettingError
 
 from . import options
 from .output import note, say
+
+if TYPE_CHECKING:
+    from gpunet.data import Samples
 
 KINDS = ("curves", "confusion", "mistakes", "kernels", "layers")
 
@@ -60,13 +63,16 @@ def command(
     model = options.open_model(model_file, layers, device)
 
     @cache
-    def test() -> tuple[Any, Any]:
+    def loaded() -> "Samples":
         source = sources.source_for(model.state, data)
         samples = sources.for_testing(
             source, model.state, label=label, decimal=decimal, report=note
         )
         note(f"Data: {source}, {len(samples):,} samples")
-        return samples.inputs, samples.labels
+        return samples
+
+    def test() -> tuple[Any, Any]:
+        return loaded().inputs, loaded().labels
 
     def followed() -> Any:
         if picture:
@@ -80,7 +86,9 @@ def command(
     draw = {
         "curves": lambda: plots.curves(model),
         "confusion": lambda: plots.confusion(model, *test(), input_range=input_range),
-        "mistakes": lambda: plots.mistakes(model, *test(), input_range=input_range),
+        "mistakes": lambda: plots.mistakes(
+            model, *test(), input_range=input_range, names=loaded().names
+        ),
         "kernels": lambda: plots.kernels(model),
         "layers": followed,
     }

@@ -9,6 +9,12 @@ class DataError(GpunetError, ValueError):
     """Samples, labels or a data file cannot be used."""
 
 
+class FarFeatureError(DataError):
+    """A feature lies far from its training values. It holds the feature's index."""
+
+    feature = 0
+
+
 class DownloadError(GpunetError, OSError):
     """No mirror delivered a data set."""
 

@@ -11,10 +11,11 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
-from examples import digits, refusal, run, spawn
+from matplotlib import pyplot
 from PIL import Image
 
 import gpunet
+from examples import digits, refusal, run, spawn
 from gpunet import networks, pictures, sources
 from gpunet.data import load, load_test, table_files
 from gpunet.errors import DataError, MissingExtraError
@@ -274,6 +275,18 @@ def test_what_training_never_showed_is_answered_and_named():
     assert "row 2, column 2 ('height'): 'tall' is not" in refusal(
         "predict", "m", saved(FEATURES[:1].assign(height="tall"))
     )
+
+
+def test_a_feature_in_other_units_is_named_by_its_column():
+    with pytest.raises(DataError, match=r"'height': Feature 1 is around 987"):
+        trained().predict(FEATURES.assign(height=FEATURES["height"] * 100))
+
+
+def test_plots_match_a_data_frames_columns_too():
+    model, turned = trained(), FEATURES[FEATURES.columns[::-1]]
+    figure = gpunet.plots.mistakes(model, turned, model.predict(FEATURES))
+    assert figure.get_suptitle() == "No mistakes in 60 samples"
+    pyplot.close(figure)
 
 
 def test_an_export_describes_the_encoding():

@@ -151,6 +151,8 @@ def test_a_late_fraction_keeps_the_earlier_blocks(table, monkeypatch):
         (["c10", "c2", "6.0", "6", "A", "a"], ("6", "A", "a", "c2", "c10")),
         (["=1+1", "[red]", "$x$"] * 2, ("$x$", "=1+1", "[red]")),
         ([0.1, 0.25, 3, 4, 5.5, 6], None),
+        ([183_800, 413_300, 224_700, 222_700, 209_600, 201_400], None),
+        ([*range(3, 25), *range(3, 25), *range(3, 25), 29], None),
     ],
 )
 def test_labels_become_classes_in_natural_order(table, labels, classes):

@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from examples import refusal, run
 from hypothesis import given
 from hypothesis import strategies as st
 
 import gpunet
+from examples import refusal, run
 from gpunet.data import Samples, hold_out, load
 from gpunet.data.split import merged
 from gpunet.inference import metrics
@@ -144,3 +144,17 @@ def test_a_model_that_misses_a_rare_class_is_shown_to():
 
 def test_the_baseline_of_a_regression_is_the_error_of_the_mean():
     assert metrics.regression(np.array([1.0, 5]), np.array([1.0, 5]))["baseline_error"] == 2
+
+
+def test_identifiers_that_link_all_rows_leave_the_finest_to_split_by():
+    frame = NOISE.assign(user_id=np.arange(120) % 7, film_id=np.arange(120) // 4, shop_id=0)
+    kept, held = sides(data := load(frame), frame["film_id"])
+    assert held and not kept & held
+    assert "only column 9 ('film_id') counts" in " ".join(data.notes)
+    assert data.columns[-1] == "shop_id"
+
+
+def test_the_same_doses_for_every_patient_do_not_link_the_patients():
+    frame = pd.DataFrame({"patient": np.arange(120) // 4, "dose": [1, 2, 4, 8] * 30})
+    kept, held = sides(load(frame.assign(target=NOISE["a"] + NOISE["b"] / 999)), frame["patient"])
+    assert (len(kept), len(held)) == (24, 6)

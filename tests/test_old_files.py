@@ -1,18 +1,21 @@
-"""Files of format version 1, which every later release must open. Never write them anew.
+"""Files of format versions 1 and 2, which every later release must open. Never write them anew.
 
-The expected values were computed from the saved parameters by the plain loops in `reference`.
+Format 1's expected values come from the saved parameters, by the plain loops in `reference`.
 """
 
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from reference import distance
 
 import gpunet
+from gpunet import sources
 
 FOLDER = Path(__file__).parent / "fixtures" / "format-1"
+SECOND = FOLDER.with_name("format-2")
 EXPECTED = dict(np.load(FOLDER / "expected.npz"))
 
 
@@ -43,3 +46,36 @@ def test_a_checkpoint_still_resumes_to_the_model_of_the_unbroken_run(tmp_path):
     )
     assert reports[0].done == 25 * 12
     assert distance(model.parameters, finished.parameters) < 1e-5
+
+
+def test_a_table_model_of_format_2_still_reads_its_columns_and_finds_its_held_out_rows():
+    """The labels are those of the table, which the model had learnt without a mistake."""
+    model, table = gpunet.load(SECOND / "table.safetensors"), SECOND / "table.csv"
+    held = sources.for_testing(table, model.state)
+    assert held.names == ["row 6", "row 9"]
+    assert model.state.encoding.features == ("size", "size is missing", "site=north", "site=south")
+    frame = pd.read_csv(table)
+    assert model.predict(frame).tolist() == frame["label"].tolist()
+
+
+def test_a_checkpoint_of_format_2_still_resumes_to_the_model_of_the_unbroken_run(tmp_path):
+    finished, reports = gpunet.load(SECOND / "table.safetensors"), []
+    model, train = gpunet.Model(finished.network), gpunet.data.load(SECOND / "table.csv").train
+    checkpoint = shutil.copy(SECOND / "table.safetensors.checkpoint", tmp_path)
+    settings = {"epochs": 30, "batch_size": 8, "lr": 0.05, "schedule": "constant"}
+    model.fit(
+        train.inputs,
+        train.labels,
+        **settings,
+        checkpoint=checkpoint,
+        resume=True,
+        progress=reports.append,
+    )
+    assert reports[0].done == 25 * 8
+    assert distance(model.parameters, finished.parameters) < 1e-5
+
+
+def test_a_model_of_format_1_takes_its_columns_by_name():
+    model = gpunet.load(FOLDER / "quantities.safetensors")
+    frame = pd.DataFrame(EXPECTED["features"], columns=[*"wxyz"])
+    assert model.predict(frame[[*"zyxw"]]) == pytest.approx(EXPECTED["values"], 1e-6)

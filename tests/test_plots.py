@@ -115,6 +115,12 @@ def test_the_surest_mistake_comes_first():
     assert plots.mistakes(model, x, list("abcb")).get_suptitle() == "No mistakes in 4 samples"
 
 
+def test_mistakes_go_by_the_end_of_their_names():
+    model, names = by_first_feature("ab"), ["row 2", "a/very/long/path/to/the/$x$.png"]
+    (axes,) = plots.mistakes(model, np.eye(2) * [2, 1], list("ba"), names=names).axes
+    assert texts(axes.get_yticklabels()) == ["row 2:  b → a", "…ong/path/to/the/$x$.png:  a → b"]
+
+
 def test_a_mistaken_picture_is_shown_with_dark_ink(digits):
     model, x, _ = digits
     labels = model.predict(x)

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from gpunet.backend.base import Array, array_module, to_host
 from gpunet.backend.geometry import Shape, Volume, volume
 from gpunet.core.samples import arrange, chunks, look_like_pictures, sample_shape
-from gpunet.errors import DataError, SettingError
+from gpunet.errors import DataError, FarFeatureError, SettingError
 from gpunet.layers.settings import LARGE, bound, finite_row
 
 BACKGROUND, INK = -0.1, 1.175
@@ -133,10 +133,12 @@ class Features(Scaling):
         far = (high > low) & (np.maximum(low - middle, middle - high) > 3 * (high - low))
         if far.any():
             i = int(far.argmax())
-            raise DataError(
+            error = FarFeatureError(
                 f"Feature {i + 1} is around {middle[i]:g}, but the model was trained on "
                 f"{low[i]:g}..{high[i]:g}. Convert the values or, if they are right, {_STATE_IT}."
             )
+            error.feature = i
+            raise error
 
     def store(self, samples: Array, stated: Range | None) -> Array:
         xp, column = array_module(samples), (-1,) + (1,) * (len(self.shape) - 1)

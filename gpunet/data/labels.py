@@ -59,8 +59,8 @@ def _texts(labels: Array, where: object) -> list[str]:
 
 
 def _task_of(labels: Array, where: object, pictures: bool) -> str:
-    """Values that seldom repeat are a quantity; few whole numbers, or a full run, are classes."""
-    values = np.unique(labels).astype(np.float64)
+    """Few whole numbers, or a full run, are classes; many values, some lone, are a quantity."""
+    values, counts = np.unique(labels.astype(np.float64), return_counts=True)
     count, whole = len(values), is_whole(values)
     unbroken = whole and values[0] in (0, 1) and values[-1] - values[0] == count - 1
     seldom_repeat = 2 * count > len(labels)
@@ -68,7 +68,8 @@ def _task_of(labels: Array, where: object, pictures: bool) -> str:
         return "classify"
     if whole and (count <= 2 or (not seldom_repeat and (unbroken or count <= FEW))):
         return "classify"
-    if (not whole and (seldom_repeat or count > FEW)) or (seldom_repeat and count > FEW):
+    scattered = not whole or (count > 5 and values[-1] - values[0] > 2 * count)
+    if (scattered and seldom_repeat) or (count > FEW and (not whole or counts.min() == 1)):
         return "regress"
     raise DataError(
         f"{where}: the {len(labels):,} labels take {count:,} values from {values[0]:g} to "

@@ -48,11 +48,10 @@ def for_testing(
     elif not (held := _choose(samples, prints, share or TEST_SHARE, seed)).any():
         note = f"No class has two independent samples, so none is held out. {advice}"
     else:
-        copies = len(prints) - len(np.unique(prints))
         note = (
             f"There is no test set, so {held.sum():,} of the {len(held):,} samples are held out. "
         )
-        note += f"{copies:,} repeat another, and stay on its side. " * bool(copies) + advice
+        note += "Copies stay on one side. " * (len(np.unique(prints)) < len(prints)) + advice
     # The bits are in the order of the hashes, so they hold however the samples are sorted.
     bits = np.packbits(held[np.argsort(prints, kind="stable")]).tobytes().rstrip(b"\0")
     return *_in_place(samples, held), {_digest(prints): base64.b64encode(bits).decode()}, note
@@ -86,6 +85,9 @@ def _choose(samples: Samples, prints: Array, share: float, seed: int) -> Array:
     classes = (
         np.zeros(len(labels), int) if regression else np.unique(labels, return_inverse=True)[1]
     )
+    if regression or (samples.groups is not None and samples.unit == "row"):
+        # Another patient's answer to the same dose is no copy, and would link all patients.
+        prints = prints + _fingerprints(labels.astype(float) if regression else classes) // 2
     groups = merged([prints] if samples.groups is None else [prints, samples.groups])
     _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
     # A group counts towards the class of its first sample.

@@ -49,7 +49,7 @@ def read(table: Table, request: Request) -> Part:
             inputs = inputs if inputs.dtype == np.uint8 else inputs.astype(np.float32)
             notes.append(f"The rows are pictures of {side}x{side} pixels.")
         labels = table_labels.read(table, chosen.labels, request, pictures=inputs.ndim > 2)
-        groups = merged(selection.group_keys(table, chosen.groups)) if chosen.groups else None
+        groups = _groups(table, chosen.groups, notes) if chosen.groups else None
     if request.task is None and labels.dtype.kind == "f":
         notes.append("The label is a quantity, so this is regression.")
     elif request.task is None and labels.dtype.kind == "i" and inputs.ndim == 2:
@@ -73,10 +73,18 @@ def rows(source: Any, encoding: Encoding, request: Request) -> Iterator[Array]:
             places = places or roles.feature_columns(table, encoding, request.label)
             cells = values(table, places, encoding.columns)
         unusual.update(surprises(encoding, cells) if request.report else {})
-        features = encode(encoding, cells)
-        features = features if features.dtype == np.uint8 else narrowed(features)
-        emnist.turn(features, Path(table.source))
+        emnist.turn(features := encode(encoding, cells), Path(table.source))
         yield features
     if request.report:
         for what, count in unusual.items():
             request.report(f"{source}: {count:,} row(s) have {what}.")
+
+
+def _groups(table: Table, columns: list[int], notes: list[str]) -> Array:
+    keys = selection.group_keys(table, columns)
+    if len(keys) == 1 or 2 * np.bincount(merged(keys)).max() <= len(table):
+        return merged(keys)
+    finest = int(np.argmax([len(np.unique(key)) for key in keys]))
+    title = table.title(columns[finest])
+    notes.append(f"Together they link most rows, so only {title} counts. --group names another.")
+    return keys[finest]

@@ -16,7 +16,7 @@ from gpunet.core.scaling import InputTransform, Range, Scaling
 from gpunet.core.state import AbsentLoss, ModelState
 from gpunet.core.targets import Classes, Targets
 from gpunet.engines.choice import Engines
-from gpunet.errors import DivergenceError
+from gpunet.errors import DataError, DivergenceError, FarFeatureError
 from gpunet.inference import rejection
 from gpunet.losses import Loss
 
@@ -40,7 +40,12 @@ class Inputs:
             samples, state.network.input_shape, state.scaling_kind, stated, training
         )
         samples = arrange(samples, own.shape)
-        own.check(samples, stated)
+        try:
+            own.check(samples, stated)
+        except FarFeatureError as error:
+            if not state.encoding:
+                raise
+            raise DataError(f"{state.encoding.features[error.feature]!r}: {error}") from None
         return cls(samples, own, stated)
 
     def __len__(self) -> int:

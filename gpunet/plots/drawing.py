@@ -14,10 +14,11 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from gpunet.backend.base import Array, to_host
-from gpunet.core.samples import arrange, numeric
+from gpunet.core.samples import arrange, is_frame, numeric
 from gpunet.core.scaling import Pixels, Range, Scaling
 from gpunet.display import notebook
 from gpunet.errors import SettingError, WriteError
+from gpunet.inference.prediction import features_of
 from gpunet.io import storage
 from gpunet.model import Model
 
@@ -111,6 +112,7 @@ def signed(values: Array, colours: str = "RdBu_r") -> dict[str, Any]:
 
 def arranged(model: Model, samples: Any) -> tuple[Array, Scaling]:
     """Host samples as (N, *shape), and their scaling."""
+    samples = features_of(model.state, samples) if is_frame(samples) else samples
     scaling = model.state.scaling or model.scaling_for(samples)
     return arrange(to_host(numeric(samples)), scaling.shape), scaling
 

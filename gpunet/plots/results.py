@@ -1,6 +1,7 @@
 """How well a model does: its confusion and its worst mistakes."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -73,11 +74,13 @@ def mistakes(
     labels: Any,
     *,
     input_range: Range | None = None,
+    names: Sequence[str] | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """The wrong answers that the model was surest of; for regression, the largest misses.
 
     Pictures get a panel each. Other samples get bars in one panel, which can be `ax`.
+    `names` say where each sample is from; by default they are the positions, such as #12.
     """
     samples, scaling = drawing.arranged(model, samples)
     if ax is not None and len(scaling.shape) == 3:
@@ -102,6 +105,11 @@ def mistakes(
             return " → ".join(f"{value:.4g}" for value in said)
         return " → ".join(name(model.classes[position], longest) for position in said)
 
+    def origin(i: int, longest: int) -> str:
+        """The end of a path tells the most."""
+        text = f"#{i}" if names is None else str(names[i])
+        return name(text if len(text) <= longest else f"…{text[1 - longest :]}", longest)
+
     if not len(worst):
         (axes := drawing.panel(ax, 6, 1)).set_axis_off()
         figure = drawing.figure_of(axes)
@@ -109,10 +117,12 @@ def mistakes(
         return figure
     if len(scaling.shape) == 3:
         pictures = [drawing.picture(samples[i], scaling, input_range) for i in worst]
-        notes = [f"#{i}" + (f"  {badness[i]:.0%}" if model.classes else "") for i in worst]
+        notes = [origin(i, 16) + (f"  {badness[i]:.0%}" if model.classes else "") for i in worst]
         figure = _gallery(pictures, [caption(i, 14) for i in worst], notes)
     else:
-        figure = _bars(ax, [f"#{i}:  {caption(i, 18)}" for i in worst], badness[worst], measure)
+        figure = _bars(
+            ax, [f"{origin(i, 24)}:  {caption(i, 18)}" for i in worst], badness[worst], measure
+        )
     (ax.set_title if ax else figure.suptitle)(f"{title} (true → answer)")
     return figure
 
@@ -124,7 +134,7 @@ def _gallery(pictures: list[Array], captions: list[str], notes: list[str]) -> Fi
         axes = figure.add_subplot(rows, _ACROSS, number + 1, xticks=[], yticks=[])
         axes.imshow(picture, interpolation="nearest")
         axes.set_title(caption.replace(" →", "\n→") if wordy else caption, size=9, **LITERAL)
-        axes.set_xlabel(note, size=8, color="0.4", labelpad=2)
+        axes.set_xlabel(note, size=7, color="0.4", labelpad=2, **LITERAL)
         axes.spines[:].set_color(GREY)
     return figure
 

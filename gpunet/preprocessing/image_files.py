@@ -10,7 +10,6 @@ from typing import BinaryIO, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
-from PIL.TiffImagePlugin import TiffImageFile
 
 from gpunet import extras
 from gpunet.core.labels import natural_key
@@ -76,7 +75,7 @@ def numbered(pages: Iterator[T]) -> Iterator[tuple[int | None, T]]:
 def _pages(file: BinaryIO, side: int | None) -> Iterator[Image.Image]:
     """Only a TIFF has pages. The further frames of others are previews, or an animation."""
     picture = Image.open(file, formats=FORMATS)
-    if not isinstance(picture, TiffImageFile):
+    if picture.format != "TIFF":
         _check_size(picture.size)
         if side:
             picture.draft(None, (side, side))
@@ -85,7 +84,7 @@ def _pages(file: BinaryIO, side: int | None) -> Iterator[Image.Image]:
         yield picture
         return
     for number, page in enumerate(ImageSequence.Iterator(picture)):
-        if number == 0 or not picture.tag_v2.get(_SUBFILE_TYPE, 0) & _THUMBNAIL:
+        if number == 0 or not page.getexif().get(_SUBFILE_TYPE, 0) & _THUMBNAIL:
             _check_size(page.size)
             yield ImageOps.exif_transpose(page)
 

@@ -14,7 +14,7 @@ import numpy as np
 from gpunet.backend.base import Array
 from gpunet.core.columns import Column, Encoding
 from gpunet.core.labels import FEW, listed
-from gpunet.core.samples import fits_bytes
+from gpunet.core.samples import fits_bytes, narrowed
 from gpunet.errors import DataError
 from gpunet.layers.settings import LARGE
 from gpunet.preprocessing.columns import cells
@@ -84,15 +84,16 @@ def encode(encoding: Encoding, read: Array) -> Array:
     """(rows, features), from what `values` gave. A category that was not learnt is all zeros."""
     columns = encoding.columns
     if all(c.kind != "category" and not c.marked for c in columns) and not np.isnan(read).any():
-        return read
+        return read if read.dtype == np.uint8 else narrowed(read)
     features = []
     for column, seen in zip(columns, read.T, strict=True):
         if column.kind == "category":
             features += [seen == _hash(name) for name in column.categories]
         else:
             gaps = np.isnan(seen)
-            features += [np.where(gaps, column.fill or 0.0, seen), *[gaps] * column.marked]
-    return np.stack(features, 1, dtype=float)
+            filled = narrowed(np.where(gaps, column.fill or 0.0, seen)[:, None])[:, 0]
+            features += [filled, *[gaps] * column.marked]
+    return np.stack(features, 1, dtype=np.result_type(np.float32, *{f.dtype for f in features}))
 
 
 def surprises(encoding: Encoding, read: Array) -> dict[str, int]:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from gpunet.backend.base import Array
-from gpunet.core.labels import is_whole
+from gpunet.core.labels import FEW, is_whole
 from gpunet.core.samples import square_side
 from gpunet.preprocessing.columns.encoding import kind_of
 from gpunet.preprocessing.columns.table import Table
@@ -15,16 +15,17 @@ IDENTIFIER = "identifying rows"
 REPEATED = "identifying groups of rows, which a split keeps together"
 
 _SERIAL = "no|nr|num|number|code|key|name"
-_SURE = re.compile(
-    r"(.* )?(id|uuid|guid)|id .*|unnamed 0.*|index|rownames|file ?(name|path)?|path"
+_OWN = re.compile(
+    r"id|uuid|guid|unnamed 0.*|index|rownames|file ?(name|path)?|path"
     rf"|(patient|subject|participant|person|customer|client|user|speaker|writer)( ?(id|{_SERIAL}))?"
 )
+_SURE = re.compile(rf"{_OWN.pattern}|.* (id|uuid|guid)|id .*")
 _LIKELY = re.compile(rf"(.* )?({_SERIAL}|index|idx|rows?)|.*id|")
-_REMARKS = re.compile(r"notes|remarks?|comments?|description")
+_REMARKS = re.compile(r"notes|remarks?|comments?|description|(sur|first|last|full) ?name|e ?mail")
 _AXES = re.compile(
     r"(.* )?(x|t|time|timestamp|step|year|month|week|day|hour|minute|second|age)s?( .*)?"
 )
-_FEWEST_GROUPS = 5  # fewer are a category, such as a shop_id of three shops
+_FEWEST_GROUPS = 5
 
 
 def reason(table: Table, column: int) -> str | None:
@@ -45,7 +46,8 @@ def reason(table: Table, column: int) -> str | None:
         count, total = filled.sum(), words.counts[filled].sum()
         if count == total and (sure or total >= 5):
             return IDENTIFIER
-        if sure and count >= _FEWEST_GROUPS:
+        # A status_id of a few values is a category, but a few patients are still patients.
+        if sure and count >= (_FEWEST_GROUPS if unnamed or _OWN.fullmatch(name) else FEW):
             return REPEATED
         if kind == "category":
             return FREE_TEXT if count > max(10, total / 2) or _REMARKS.fullmatch(name) else None
@@ -60,6 +62,13 @@ def only_counts(table: Table, column: int) -> bool:
     name = _words(table.names[column])
     named = _SURE.fullmatch(name) or (any(table.names) and _LIKELY.fullmatch(name))
     return kind_of(table, column) == "number" and not named
+
+
+def may_identify(table: Table, column: int) -> bool:
+    """Whether it comes first and holds whole numbers that seldom repeat, as a price may too."""
+    if column != table.used[0] or len(table) < 20 or not is_whole(numbers := table.numbers(column)):
+        return False
+    return len(np.unique(numbers)) > 0.9 * len(table)
 
 
 def is_prose(table: Table, column: int) -> bool:

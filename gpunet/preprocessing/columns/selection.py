@@ -38,7 +38,12 @@ class Selection:
     def notes(self, table: Table) -> list[str]:
         first, last = table.title(self.labels[0]), table.title(self.labels[-1])
         label = first if first == last else f"one-hot, from {first} to {last}"
-        return [f"The label is {label}.", *_notes(table, self.left_out)]
+        doubts = [
+            f"Most rows differ in {table.title(column)}. If it only names them, --drop it."
+            for column in self.features[:1]
+            if identifiers.may_identify(table, column)
+        ]
+        return [f"The label is {label}.", *_notes(table, self.left_out), *doubts]
 
 
 def choose(

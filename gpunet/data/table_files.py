@@ -1,11 +1,13 @@
 """Tables from text files, workbooks, Parquet files and data frames, a chunk at a time."""
 
 import csv
+import sys
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice, takewhile
+from operator import not_
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from gpunet.errors import DataError, GpunetError, LimitError
 from gpunet.preprocessing.columns import cells, heading
 from gpunet.preprocessing.columns.table import PANDAS, Table, columns_of, loosely, text_of
 
-CELLS, ROWS = 2_000_000, 50_000  # the most in one chunk
+CELLS, ROWS = 1_600_000, 50_000  # the most in one chunk
 HEAD = 1000, 300_000  # the rows and the characters that show how a table is written
 ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254"),
@@ -99,10 +101,8 @@ class _Text:
     def __init__(self, path: Path, request: Request) -> None:
         self.path = path
         with path.open("rb") as file:
-            lines = iter(partial(file.readline, MAX_LINE), b"")
-            telling = b"".join(
-                islice((line[:100_000] for line in lines if not line.isascii()), 200)
-            )
+            lines = iter(partial(file.readline, 1 << 20), b"")
+            telling = b"".join(islice(filterfalse(bytes.isascii, lines), 200))
         self.encoding = chardet.detect(telling, include_encodings=ENCODINGS)["encoding"]
         top, size = [], 0
         for line in islice(self._lines(), HEAD[0]):
@@ -122,11 +122,7 @@ class _Text:
         self.plain_points = self.separator in ", "
         found = cells.decimal_mark(set(chain.from_iterable(body)), self.plain_points)
         self.decimal = request.mark or found
-        filled = [
-            bool(name) or any(any(row[c : c + 1]) for row in body)
-            for c, name in enumerate(self.names)
-        ]
-        self.needed = len(filled) - filled[::-1].index(True)
+        self.needed = min(max(map(_length, [self.names, *body])), len(self.names))
         if self.decimal == ",":
             self.notes += ("Numbers have a decimal comma.",)
         if not str(self.encoding).lower().startswith("utf"):
@@ -148,31 +144,26 @@ class _Text:
                     skiprows=self.start,
                     skip_blank_lines=False,
                     skipinitialspace=True,
-                    dtype=dict.fromkeys(spelt, object),
+                    converters=dict.fromkeys(spelt, _as_spelt),  # dtype= would double the time
                     decimal=self.decimal or "\1",  # while it is unknown, fractions stay text
                     keep_default_na=False,
                     na_values=["", "nan", "NaN"],
                     chunksize=_chunk_rows(width),
                     low_memory=False,
                 ):
-                    gaps = frame.isna().to_numpy()
-                    kept = ~gaps.all(1)
-                    columns = columns_of(frame.take(np.flatnonzero(kept)).iloc[:, :width])
+                    columns = columns_of(frame)
+                    gaps = np.array(list(map(pd.isna, columns)))
+                    if not (kept := ~gaps.all(0)).all():
+                        columns = [column[kept] for column in columns]
+                    del columns[width:]
                     # pandas pads a short row, and lets a stray quote swallow the next rows.
-                    short, long = gaps[kept, self.needed - 1].any(), not gaps[:, width:].all()
+                    short, long = gaps[self.needed - 1, kept].any(), not gaps[width:].all()
                     texts = chain.from_iterable(set(c) for c in columns if c.dtype == object)
                     if short or long or any(isinstance(t, str) and "\n" in t for t in texts):
                         check()
                     rows = frame.index.to_numpy()[kept] + self.start + 1
-                    yield Table(
-                        str(self.path),
-                        self.names,
-                        columns,
-                        rows,
-                        self.decimal,
-                        self.plain_points,
-                        self.notes,
-                    )
+                    how = self.decimal, self.plain_points, self.notes
+                    yield Table(str(self.path), self.names, columns, rows, *how)
             except (pd.errors.ParserError, UnicodeError) as error:
                 check()
                 cause = "a quote is never closed" if "EOF" in str(error) else str(error).strip()
@@ -185,6 +176,8 @@ class _Text:
         with self.path.open(encoding=self.encoding) as file:
             try:
                 for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
+                    if number == 1 and line.count("\0") > 2:  # UTF-16 without its mark
+                        raise foreign
                     if len(line) > MAX_LINE:
                         raise LimitError(
                             f"{self.path}, row {number} is past the limit of {MAX_LINE:,} "
@@ -195,8 +188,10 @@ class _Text:
                 raise foreign from error
 
     def _records(self, lines: Iterator[str]) -> Iterator[list[str]]:
+        if self.separator == " ":
+            lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
         try:
-            yield from _split(lines, self.separator)
+            yield from csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
         except csv.Error as error:
             raise DataError(
                 f"{self.path}: a quote is never closed, or a cell is too long."
@@ -206,15 +201,8 @@ class _Text:
         width, records = len(self.names), enumerate(self._records(self._lines()), 1)
         for number, row in islice(records, self.start, None):
             where = f"{self.path}, row {number}"
-            for text in row:
-                rows = text.count("\n")
-                if (
-                    rows
-                    and text.count(self.separator) >= max(rows * (self.needed - 1), 2)
-                    and (
-                        text.count(self.separator) == rows * (self.needed - 1) or len(row) != width
-                    )
-                ):
+            for text in (text for text in row if "\n" in text):
+                if 1 < text.count(self.separator) == text.count("\n") * (self.needed - 1):
                     raise DataError(f"{where}: a stray quote swallows the next rows. Remove it.")
             if "".join(row).strip() and (len(row) < self.needed or "".join(row[width:]).strip()):
                 raise DataError(
@@ -223,14 +211,17 @@ class _Text:
                 )
 
 
+def _length(row: Sequence[str]) -> int:
+    """The number of cells up to the last that is filled."""
+    return len(row) - sum(1 for _ in takewhile(not_, reversed(row)))
+
+
+def _as_spelt(text: str) -> str | None:
+    return sys.intern(text) or None
+
+
 def _chunk_rows(width: int) -> int:
     return min(ROWS, max(CELLS // max(width, 1), 20))
-
-
-def _split(lines: Iterator[str], separator: str) -> Iterator[list[str]]:
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _heading(head: list[list[str]], path: Path, request: Request) -> heading.Top:

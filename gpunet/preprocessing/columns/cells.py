@@ -25,7 +25,9 @@ _NUMBER = {
     )
     for mark, other in (".,", ",.")
 }
-_DATE = re.compile(r"\d{1,4}([-./ ])\w{1,9}\1\d{2,4}\b.*|\d{4}-\d\d|\d\d?:\d\d.*|\w+ \d\d?, \d{4}")
+_DATE = re.compile(
+    r"\d{1,4}([-./ ])\w{1,9}\1\d{2,4}([ T].*)?|\d{4}-\d\d|\d\d?:\d\d.*|\w+ \d\d?, \d{4}"
+)
 _DAYS = (
     *("%d/%m/%Y", "%d/%m/%y", "%m/%d/%Y", "%m/%d/%y", "%d-%m-%Y", "%d-%m-%y", "%m-%d-%Y"),
     *("%m-%d-%y", "%d.%m.%Y", "%d.%m.%y", "%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y"),

@@ -32,13 +32,13 @@ def separator(lines: list[str]) -> str:
 
     lines = [re.sub(r'"([^"]*)"', unquoted, line[:2000]) for line in lines if line.strip()][:_TOP]
 
-    numbers, even = {}, {}
+    numbers, even, is_number = {}, {}, cache(cells.is_number)
     for mark in _SEPARATORS:
         rows = [line.split(None if mark == " " else mark) for line in lines]
         widths = Counter(len(row) for row in rows if len(row) > 1)
         if 2 * widths.total() > len(rows):
             texts = (text.strip() for text in chain.from_iterable(rows))
-            numbers[mark] = sum(len(t) for t in texts if cells.is_number(t) and t[-1] != ",")
+            numbers[mark] = sum(len(t) for t in texts if is_number(t) and t[-1] != ",")
             even[mark] = max(widths.values())
     # Spaces also stand inside cells. Only commas, which stand inside numbers, yield to them easily.
     for mark in set(numbers) - {" "} if " " in numbers else ():

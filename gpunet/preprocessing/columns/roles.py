@@ -107,9 +107,10 @@ def known_label_columns(table: Table, encoding: Encoding, spare: list[int]) -> l
     if places and not table.named and len(table.names) == encoding.width and {*places} <= {*spare}:
         return places
     spare = [column for column in spare if not table.named or not identifiers.reason(table, column)]
+    names = LABEL_NAMES if encoding.labels else LABEL_NAMES + LIKELY_LABEL_NAMES
     # Where the label had a name, a column that was left out must not stand in for it.
     whole_table = not encoding.width or len(table.used) >= encoding.width or not table.named
-    if found := spare if len(spare) == 1 and whole_table else called(table, spare, LABEL_NAMES)[:1]:
+    if found := spare if len(spare) == 1 and whole_table else called(table, spare, names)[:1]:
         return found
     raise DataError(
         f"{table.source} has no labels, or it is not clear which column they are. {HINT}"

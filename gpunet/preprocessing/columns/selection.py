@@ -79,7 +79,9 @@ def choose(
     if not features:
         notes = [f"{table.source} has labels but no features.", *_notes(table, left_out)]
         raise DataError(" ".join([*notes, "Add a column of them."]))
-    return Selection(labels, features, {c: why for c, why in left_out.items() if c not in features})
+    return Selection(
+        labels, features, {c: why for c, why in left_out.items() if c not in features + labels}
+    )
 
 
 def follow(table: Table, known: Encoding, label: str | int | None, group: str | None) -> Selection:

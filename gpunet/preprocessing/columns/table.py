@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 
 from gpunet.backend.base import Array
-from gpunet.core.samples import fits_bytes
 from gpunet.errors import DataError
 from gpunet.preprocessing.columns import cells
 
@@ -144,13 +143,15 @@ class Table:
 
 def columns_of(frame: pd.DataFrame) -> list[Array]:
     """Each column as bytes, as float64 or as objects. Pixels take an eighth of pandas's room."""
-    numeric = np.array([kind.kind in "iuf" for kind in frame.dtypes], bool)
-    block = frame.iloc[:, numeric].to_numpy(float, na_value=np.nan).T
-    numbers = iter(block.astype(np.uint8) if block.size and fits_bytes(block) else block)
-    return [
-        next(numbers) if is_numeric else frame.iloc[:, column].to_numpy(object)
-        for column, is_numeric in enumerate(numeric)
-    ]
+
+    def compact(column: "pd.Series[Any]") -> Array:
+        if column.dtype.kind not in "iuf":
+            return column.to_numpy(object)
+        values = np.asarray(column.array)
+        small = values.astype(np.uint8) if values.dtype.kind in "iu" else None
+        return small if small is not None and (small == values).all() else values.astype(float)
+
+    return [compact(column) for _, column in frame.items()]
 
 
 def joined(parts: Sequence[Table]) -> Table:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from examples import bars, blobs, digits, lenet, refusal, run, save_bars, spawn
 from gpunet_cli.main import COMMANDS
 
 import gpunet
-from examples import bars, blobs, digits, lenet, refusal, run, save_bars, spawn
 
 BARS = ("--data", "bars.npz")
 QUICK = ("train", *BARS, "--epochs", 2)

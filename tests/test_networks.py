@@ -5,9 +5,9 @@ import string
 
 import numpy as np
 import pytest
+from examples import bars, blobs
 
 import gpunet
-from examples import bars, blobs
 from gpunet import Model, Network, codes, networks
 from gpunet.errors import LimitError, NetworkError, SettingError
 from gpunet.layers import Conv, Dense, Local, MaxPool, Rbf, Subsample

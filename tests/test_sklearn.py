@@ -5,13 +5,13 @@ from dataclasses import fields
 
 import numpy as np
 import pytest
+from examples import bars, blobs
 from sklearn.datasets import load_iris, make_regression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from examples import bars, blobs
 from gpunet import Model, Recipe, load, networks
 from gpunet.errors import NetworkError, SettingError
 from gpunet.optimizers import Sgd

@@ -11,11 +11,11 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
+from examples import digits, refusal, run, spawn
 from matplotlib import pyplot
 from PIL import Image
 
 import gpunet
-from examples import digits, refusal, run, spawn
 from gpunet import networks, pictures, sources
 from gpunet.data import load, load_test, table_files
 from gpunet.errors import DataError, MissingExtraError
@@ -141,6 +141,7 @@ def test_numbers_keep_their_meaning():
     assert column("2.177", "1.234.567") == [[2177], [1234567]]
     assert column("1970-01-02 12:00", "1970-01-03") == [[1.5], [2]]
     assert column("1970-01-02T14:00:00+02:00", "1970-01-03T00:00:00Z") == [[1.5], [2]]
+    assert column("rotary", *"46" * 8)[:3] == [[0, 0], [1, 0], [0, 1]]
     assert column("1", "2", "3+", "3+", "1", "2")[:3] == [[1, 0, 0], [0, 1, 0], [0, 0, 1]]
 
 

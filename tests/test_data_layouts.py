@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from examples import lenet, run
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 from test_pictures import digits
 
 import gpunet
 from gpunet import pictures
 from gpunet.data import load, load_test
 from gpunet.errors import DataError
-from gpunet.preprocessing.image_files import open_picture
+from gpunet.preprocessing.image_files import open_pages, open_picture
 
 HEIC = Path(__file__).parent / "fixtures" / "turned.heic"
 
@@ -114,6 +114,24 @@ def test_tables_named_as_halves_may_give_bare_numbers_and_quantities():
     data = load("data")
     assert labelled(data.train) == {f"data/train/{n}.png": 0.5 + n for n in range(4)}
     assert labelled(data.test) == {f"data/test/{n}.png": 9.5 + n for n in range(4)}
+
+
+def test_label_prefers_a_table_to_the_folders_and_a_faulty_table_is_named():
+    make("part1/a.png", "part1/b.png", "part2/c.png", "part2/d.png")
+    Path("data/about.csv").write_text("image_id,dx,age\na,x,1\nb,y,2\nc,x,3\nd,y,4\n")
+    assert load("data").classes == ("part1", "part2")
+    assert load_test("data", label="dx").labels.tolist() == [*"xyxy"]
+    Path("data/about.csv").write_text("image_id,dx,age\na,x,1\nb,y\nc,x,3\nd,y,4\n")
+    with pytest.raises(DataError, match=r"about\.csv, row 3"):
+        load("data", label="dx")
+
+
+def test_a_tiffs_thumbnail_is_no_page():
+    with TiffImagePlugin.AppendingTiffWriter("a.tif", new=True) as file:
+        for side, kind in ((40, 0), (10, 1), (30, 2)):
+            Image.new("L", (side, side)).save(file, "TIFF", tiffinfo={254: kind})
+            file.newFrame()
+    assert [page.width for page in open_pages("a.tif")] == [40, 30]
 
 
 def test_train_accounts_for_every_file():

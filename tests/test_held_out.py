@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from examples import refusal, run
 from hypothesis import given
 from hypothesis import strategies as st
 
 import gpunet
-from examples import refusal, run
 from gpunet.data import Samples, hold_out, load
 from gpunet.data.split import merged
 from gpunet.inference import metrics

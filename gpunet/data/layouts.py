@@ -24,15 +24,15 @@ def of_folder(root: Path, request: Request) -> Listing:
     labels = {file: classes[file.parent] for file in files if file.parent in classes}
     notes = [f"The folder {folder} has no pictures." for folder in empty[:10]]
     listing, names = None, set(classes.values())
-    if len(names) < 2 and names.isdisjoint(map(str, request.classes or ())):
-        if any(file.suffix.lower() in TABLES for file in files):
-            from gpunet.data import picture_tables  # imports pandas
+    flat = len(names) < 2 and names.isdisjoint(map(str, request.classes or ()))
+    if (flat or request.label) and any(file.suffix.lower() in TABLES for file in files):
+        from gpunet.data import picture_tables  # imports pandas
 
-            listing = picture_tables.among(files, request)
-        if not listing and (named := _by_name(inside, request)):
-            labels, example = named, next(iter(named))
-            notes.append(f"The file names give the classes: {example.name} is {named[example]!r}.")
-    elif any(paths[folder][:-1] and paths[folder][-1] == classes[folder] for folder in classes):
+        listing = picture_tables.among(files, request)
+    if not listing and flat and (named := _by_name(inside, request)):
+        labels, example = named, next(iter(named))
+        notes.append(f"The file names give the classes: {example.name} is {named[example]!r}.")
+    elif not listing and any(paths[f][:-1] and paths[f][-1] == classes[f] for f in classes):
         notes.append("The classes are the innermost folders. Those of one name are one class.")
     if not listing and request.group:
         raise DataError(f"{root} has no table of its files, in which --group could name a column.")

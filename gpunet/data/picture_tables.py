@@ -1,6 +1,5 @@
 """Tables that give the file names and the labels of pictures."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from gpunet.core.labels import listed
@@ -16,11 +15,16 @@ from gpunet.preprocessing.image_files import walk
 def among(files: list[Path], request: Request) -> Listing | None:
     """From a folder's tables. Their own names say which is for training and which for testing."""
     found: dict[Half, Listing] = {}
-    for path in [file for file in files if file.suffix.lower() in TABLES][:20]:
-        table, half = None, half_of(path.stem) or "train"
-        with suppress(DataError):  # it may be a licence, or notes
-            table = None if "submission" in path.stem.lower() else tables.whole(path, request)
-        if table and (listing := _listing(table, files, half, request)):
+    candidates = [file for file in files if file.suffix.lower() in TABLES]
+    for path in [file for file in candidates if "submission" not in file.stem.lower()][:20]:
+        half = half_of(path.stem) or "train"
+        try:
+            table = tables.whole(path, request)
+        except DataError:
+            if path.suffix.lower() == ".txt":  # it may be a licence, or notes
+                continue
+            raise
+        if listing := _listing(table, files, half, request):
             if half in found:
                 raise DataError(
                     f"{found[half].tables[0]} and {path} both label pictures. Name one."

@@ -120,9 +120,9 @@ def walk(root: Path) -> tuple[list[Path], list[Path], list[Path]]:
         for entry in entries:
             if entry.name[0] == "." or entry.name in _NOT_DATA:
                 hidden.append(folder / entry.name)
-            elif entry.is_dir():
+            elif entry.is_dir() and os.access(entry, os.R_OK | os.X_OK):
                 visit(folder / entry.name, above | {real})
-            elif entry.is_file() or not Path(entry).exists():  # a broken link must be reported
+            elif entry.is_file() or not os.access(entry, os.R_OK):  # opening it will say why
                 files.append(folder / entry.name)
 
     visit(root, set())

@@ -36,10 +36,15 @@ def kind_of(table: Table, column: int) -> str:
         return "yes/no"
     if cells.date_formats(texts):
         return "date"
-    # A few words among numbers are slips, which `values` names. But 1, 2 and 3+ are categories.
+    # A few words among numbers are slips, which `values` names. But 1, 2 and 3+ are categories,
+    # and so are 4, 6 and rotary.
     total = words.counts[filled].sum()
     few = strays.sum() <= max(1, total / 10) and 2 * strays.sum() < total
-    return "number" if few and (len(texts) > FEW or strays.max() == 1) else "category"
+    worded = not any(
+        char.isdigit() for text in _texts(words, filled & np.isnan(words.numbers)) for char in text
+    )
+    levels = len(texts) <= FEW and (strays.max() > 1 or (worded and 5 * len(texts) <= total))
+    return "number" if few and not levels else "category"
 
 
 def describe(table: Table, column: int) -> Column:

@@ -124,10 +124,7 @@ class _Emitter:
         for some in (points[n : n + size] for n in range(0, len(points), size)):
             with self.f.interleaved() if size > 1 else nullcontext():
                 values = [
-                    [
-                        self._v.astype(self._value(value, point), to.buffer.dtype)
-                        for to, value in stores
-                    ]
+                    [self._v.astype(self._value(value, point), to.buffer.dtype) for to, value in stores]
                     for point in some
                 ]
             yield from zip(some, values, strict=True)

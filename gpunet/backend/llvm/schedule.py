@@ -6,8 +6,7 @@ processor. With samples innermost the count puts them along the vector; for a si
 finds a row, or the terms of a sum.
 """
 
-import math
-import os
+import math,os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -43,12 +42,12 @@ _UNROLLED = 4
 _LONGEST_SLIDE = 7
 """The taps of a kernel's row, which are held in registers while the inputs pass by."""
 
-_CACHES = ((24_000, 32, 0), (350_000, 20, int(os.environ.get("SU", 64))))
+_CACHES = ((24_000, 32, 0), (350_000, 20, int(os.environ.get("SU",64))))
 """The bytes to count on in the first two levels, and how many a cycle come from the next."""
 
 _LINE = 16
 
-_WAY, _WAYS = 1024, int(os.environ.get("WAYS", 7))
+_WAY, _WAYS = 1024, int(os.environ.get("WAYS",7))
 """Of rows that lie a multiple of so many values apart, the first cache holds only so many."""
 
 
@@ -75,7 +74,7 @@ class Schedule:
 
 
 def _interleaved(kernel: Kernel) -> int:
-    return int(os.environ.get("IL", 4)) if any(each.op in _LONG for each in kernel.epilogue) else 1
+    return int(os.environ.get("IL",4)) if any(each.op in _LONG for each in kernel.epilogue) else 1
 
 
 def schedule(kernel: Kernel, target: Target) -> list[Schedule]:
@@ -165,9 +164,7 @@ class _Reduction:
             if last is vector:
                 slides = [n for n in (2, 3, 4, 5) if self._turns(last, vector) % n == 0]
             else:
-                slides = [
-                    n for n in [self._extents[last]] if n <= _LONGEST_SLIDE and not last.limit
-                ]
+                slides = [n for n in [self._extents[last]] if n <= _LONGEST_SLIDE and not last.limit]
             for tile in self._tiles([axis for axis in kernel.axes if axis not in ragged], vector):
                 for unrolled in (tile, *(tile | {last: n} for n in slides)):
                     if self._registers(vector, unrolled) <= self._target.registers or not unrolled:
@@ -213,11 +210,7 @@ class _Reduction:
             self._loads(index, vector, tile) * _access_cycles(index, vector, width)
             for index in self._factors
         )
-        if any(
-            n > _WAYS and index.stride(axis) % _WAY == 0 != index.stride(axis)
-            for axis, n in tile.items()
-            for index in self._factors
-        ):
+        if any(n > _WAYS and index.stride(axis) % _WAY == 0 != index.stride(axis) for axis, n in tile.items() for index in self._factors):
             loading *= 3
         turn = max(terms * self._arithmetic, loading, latency * terms / sums) + 0.15 * loading + 0.3
 
@@ -256,9 +249,7 @@ def _footprint(accesses: Iterable[Access], extents: Tile, start_up: int = 0) -> 
             else:
                 runs *= strides.pop(stride)
         runs *= math.prod(strides.values())
-        total += (min(max(run, _LINE) * runs, access.buffer.size) + start_up * runs) * ITEM_BYTES[
-            access.buffer.dtype
-        ]
+        total += (min(max(run, _LINE) * runs, access.buffer.size) + start_up * runs) * ITEM_BYTES[access.buffer.dtype]
     return total
 
 
@@ -287,16 +278,10 @@ def _ordered(plan: Schedule, target: Target) -> Schedule:
         cycles = 0.0
         for capacity, speed, start_up in _CACHES:
             # The loop around the largest nest that fits still finds what its last turn left.
-            n = next(
-                (n for n, nest in enumerate(nests) if footprint(nest, 0) <= capacity), len(nests)
-            )
+            n = next((n for n, nest in enumerate(nests) if footprint(nest, 0) <= capacity), len(nests))
             n = max(n - 1, 0)
-            runs = footprint(nests[max(n, len(order) - 1)], start_up) / footprint(
-                nests[max(n, len(order) - 1)], 0
-            )
-            cycles += (
-                runs * footprint(nests[n], 0) * math.prod(turns[axis] for axis in order[:n]) / speed
-            )
+            runs = footprint(nests[max(n, len(order) - 1)], start_up) / footprint(nests[max(n, len(order) - 1)], 0)
+            cycles += runs * footprint(nests[n], 0) * math.prod(turns[axis] for axis in order[:n]) / speed
         return cycles
 
     order = min(permutations(turns), key=traffic) if kernel.reduction else tuple(turns)

@@ -21,15 +21,6 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
-    @property
-    def vectors(self) -> str:
-        """The instruction set's usual name."""
-        if self.is_x86:
-            return {16: "AVX-512", 8: "AVX2" if "+avx2" in self.features else "AVX"}.get(
-                self.lanes, "SSE"
-            )
-        return "NEON" if self.triple.startswith(("aarch64", "arm64")) else "128-bit vectors"
-
 
 @cache
 def host() -> Target:
@@ -47,5 +38,7 @@ def host() -> Target:
         lanes, registers = 8, 16
     else:
         lanes, registers = 4, 16 if triple.startswith("x86_64") else 32
+    if (cpu := llvm.get_host_cpu_name()) in ("znver3", "znver4", "znver5"):
+        features["fast-gather"] = True  # LLVM would load lane by lane, which warps 40% more slowly
     listed = ",".join("-+"[present] + name for name, present in sorted(features.items()))
-    return Target(triple, llvm.get_host_cpu_name(), listed, lanes, registers)
+    return Target(triple, cpu, listed, lanes, registers)

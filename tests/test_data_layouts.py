@@ -5,6 +5,7 @@ import sys
 import zlib
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
 from examples import lenet, run
@@ -114,6 +115,8 @@ def test_tables_named_as_halves_may_give_bare_numbers_and_quantities():
     data = load("data")
     assert labelled(data.train) == {f"data/train/{n}.png": 0.5 + n for n in range(4)}
     assert labelled(data.test) == {f"data/test/{n}.png": 9.5 + n for n in range(4)}
+    Path("data/test.csv").write_text("id,weight\n0,1.5\n1,2.5\n2,3.5\n3,4.5\n")
+    assert all(name.startswith("data/train/") for name in load("data").test.names)
 
 
 def test_label_prefers_a_table_to_the_folders_and_a_faulty_table_is_named():
@@ -155,6 +158,22 @@ def test_train_accounts_for_every_file():
         assert result.stderr.count(line) == 1, line
     scored = json.loads(run("eval", "m", "--data", "data", "--json").stdout)
     assert scored["per_class"] == json.loads(result.stdout)["per_class"]
+
+
+def test_eval_and_plot_name_the_mistakes_among_the_held_out_files():
+    make(*(f"{name}/{n}.png" for name in "ab" for n in range(15)))
+    run("train", "--data", "data", "--epochs", 1, "--seed", 2, "--out", "m")
+    held = labelled(load("data", seed=2).test)
+    wrong = {
+        each.file
+        for each in pictures.predict(gpunet.load("m"), held)
+        if each.label != held[each.file]
+    }
+    scored = json.loads(run("eval", "m", "--data", "data", "--json").stdout)
+    assert {each["sample"] for each in scored["mistakes"]} == wrong != set()
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        run("plot", "m", "mistakes", "--data", "data", "--out", "m.svg")
+    assert all(name in Path("m.svg").read_text("utf-8") for name in wrong)
 
 
 def test_a_sweep_ranks_by_the_validation_folder():

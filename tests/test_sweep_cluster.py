@@ -18,6 +18,7 @@ from gpunet.sweeps import cluster, work
 
 X = np.random.default_rng(0).normal(size=(600, 8)).astype(np.float32)
 SWEEP = {"data": (X, X[:, :3].argmax(1)), "network": "mlp-8", "batch_size": 1, "device": "cpu"}
+SWEEP["engine"] = "array"  # so that a run lasts long enough for its worker to be killed
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 

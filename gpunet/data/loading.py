@@ -112,12 +112,12 @@ def dataset(
         notes += ["--test-data replaces any test folder of the data."] * (train.unit == "file")
     elif not (tested := conformed(own and read("test", following), source)):
         tested, validation = validation, None
-    notes += ["There is a test set, so --holdout does nothing."] * bool(tested and holdout)
+    if tested and holdout is not None:
+        notes.append("There is a test set, so --holdout does nothing.")
     record: HeldOut = {}
     if test is not None or not tested:
-        train, held_out, record, note = split.for_testing(
-            train, seed, 0 if tested else holdout, tuned
-        )
+        share = 0 if tested else holdout
+        train, held_out, record, note = split.for_testing(train, seed, share, tuned)
         tested, notes = (tested, notes) if tested else (held_out, [*notes, note])
     if part.encoding and not request.encoding:
         from gpunet.preprocessing.columns.encoding import learn, summary
@@ -204,13 +204,8 @@ Reader = Callable[[Half, Request], Part | None]
 
 
 def _reader(source: Source, request: Request) -> Reader:
-    def guarded(half: Half, request: Request) -> Part | None:
-        with _file_errors(source):
-            return read(half, request)
-
     with _file_errors(source):
-        read = _format(source, request)
-    return guarded
+        return _file_errors(source)(_format(source, request))
 
 
 def _format(source: Source, request: Request) -> Reader:
@@ -312,7 +307,5 @@ def _shadowed(source: Source) -> list[str]:
 
 
 def _skipped(part: Part) -> list[str]:
-    notes = [f"Left out: {reason}" for reason in part.skipped[:5]]
-    if len(part.skipped) > 5:
-        notes.append(f"Left out: {len(part.skipped) - 5:,} more files that cannot be read.")
-    return notes
+    more = [f"{len(part.skipped) - 5:,} more files that cannot be read."] * (len(part.skipped) > 5)
+    return [f"Left out: {reason}" for reason in (*part.skipped[:5], *more)]

@@ -16,7 +16,9 @@ def among(files: list[Path], request: Request) -> Listing | None:
     """From a folder's tables. Their own names say which is for training and which for testing."""
     found: dict[Half, Listing] = {}
     candidates = [file for file in files if file.suffix.lower() in TABLES]
-    for path in [file for file in candidates if "submission" not in file.stem.lower()][:20]:
+    candidates = [file for file in candidates if "submission" not in file.stem.lower()][:20]
+    names: set[str] = set()
+    for path in sorted(candidates, key=lambda file: half_of(file.stem) not in (None, "train")):
         half = half_of(path.stem) or "train"
         try:
             table = tables.whole(path, request)
@@ -24,12 +26,14 @@ def among(files: list[Path], request: Request) -> Listing | None:
             if path.suffix.lower() == ".txt":  # it may be a licence, or notes
                 continue
             raise
-        if listing := _listing(table, files, half, request):
+        # A test table that lacks a column of the training table is one to predict on.
+        labelled = half == "train" or names <= set(table.names)
+        if labelled and (listing := _listing(table, files, half, request)):
             if half in found:
                 raise DataError(
                     f"{found[half].tables[0]} and {path} both label pictures. Name one."
                 )
-            found[half] = listing
+            found[half], names = listing, names or set(table.names)
     if not found:
         return None
     entries, notes, paths = (

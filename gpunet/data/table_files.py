@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain, filterfalse, islice, takewhile
+from itertools import chain, islice, takewhile
 from operator import not_
 from pathlib import Path
 from typing import Any
@@ -58,9 +58,7 @@ def _chunks(source: Any, request: Request, labels: Collection[str]) -> Iterator[
         except (GpunetError, MemoryError, PermissionError):
             raise
         except Exception as error:  # each of these libraries has errors of its own
-            raise DataError(
-                f"{source} is damaged, or is no {suffix} file. Save it again."
-            ) from error
+            raise DataError(f"{source} is damaged, or no {suffix} file. Save it again.") from error
 
 
 def _parquet(path: Path) -> Iterator[Table]:
@@ -79,9 +77,8 @@ def _sheet(path: Path, request: Request) -> Iterator[Table]:
     """A workbook's fullest sheet."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            check_size(
-                path, sum(each.file_size for each in archive.infolist()), path.stat().st_size
-            )
+            size = sum(each.file_size for each in archive.infolist())
+        check_size(path, size, path.stat().st_size)
     sheets = pd.read_excel(
         path, sheet_name=None, header=None, dtype=object, engine="calamine", na_filter=False
     )
@@ -102,7 +99,7 @@ class _Text:
         self.path = path
         with path.open("rb") as file:
             lines = iter(partial(file.readline, 1 << 20), b"")
-            telling = b"".join(islice(filterfalse(bytes.isascii, lines), 200))
+            telling = b"".join(islice((line for line in lines if not line.isascii()), 200))
         self.encoding = chardet.detect(telling, include_encodings=ENCODINGS)["encoding"]
         top, size = [], 0
         for line in islice(self._lines(), HEAD[0]):
@@ -113,9 +110,7 @@ class _Text:
         head = [[text.strip() for text in row] for row in self._records(iter(top))]
         self.widest = max(map(len, head), default=0)
         if self.widest > MAX_COLUMNS:
-            raise LimitError(
-                f"{path} is past the limit of {MAX_COLUMNS:,} columns. Use an npz file."
-            )
+            raise LimitError(f"{path} is past the limit of {MAX_COLUMNS:,} columns. Use npz files.")
         self.names, self.start, self.notes = _heading(head, path, request)
         body = head[self.start :]
         # Spreadsheets that write decimal commas do not separate by commas.
@@ -126,9 +121,7 @@ class _Text:
         if self.decimal == ",":
             self.notes += ("Numbers have a decimal comma.",)
         if not str(self.encoding).lower().startswith("utf"):
-            self.notes += (
-                f"The text is read as {self.encoding}. If that is wrong, save it as UTF-8.",
-            )
+            self.notes += (f"The text is read as {self.encoding}. If it is not, save it as UTF-8.",)
 
     def chunks(self, labels: Collection[str]) -> Iterator[Table]:
         width, check = len(self.names), cache(self._check_rows)
@@ -193,9 +186,7 @@ class _Text:
         try:
             yield from csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
         except csv.Error as error:
-            raise DataError(
-                f"{self.path}: a quote is never closed, or a cell is too long."
-            ) from error
+            raise DataError(f"{self.path} has an unclosed quote, or too long a cell.") from error
 
     def _check_rows(self) -> None:
         width, records = len(self.names), enumerate(self._records(self._lines()), 1)

@@ -87,4 +87,4 @@ def _groups(table: Table, columns: list[int], notes: list[str]) -> Array:
     finest = int(np.argmax([len(np.unique(key)) for key in keys]))
     title = table.title(columns[finest])
     notes.append(f"Together they link most rows, so only {title} counts. --group names another.")
-    return keys[finest]
+    return merged([keys[finest]])

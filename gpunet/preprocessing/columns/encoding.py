@@ -40,9 +40,7 @@ def kind_of(table: Table, column: int) -> str:
     # and so are 4, 6 and rotary.
     total = words.counts[filled].sum()
     few = strays.sum() <= max(1, total / 10) and 2 * strays.sum() < total
-    worded = not any(
-        char.isdigit() for text in _texts(words, filled & np.isnan(words.numbers)) for char in text
-    )
+    worded = not any(map(str.isdigit, "".join(_texts(words, filled & np.isnan(words.numbers)))))
     levels = len(texts) <= FEW and (strays.max() > 1 or (worded and 5 * len(texts) <= total))
     return "number" if few and not levels else "category"
 

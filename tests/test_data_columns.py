@@ -274,6 +274,8 @@ def test_what_training_never_showed_is_answered_and_named():
     assert len(json.loads(result.stdout)) == 2
     assert "2 row(s) have a rare or new category in 'site'" in result.stderr
     assert "1 row(s) have a gap in 'height'" in result.stderr
+    Path("titled.csv").write_text("New trees\n" + FEATURES.to_csv(index=False))
+    assert "titled.csv: Left out: row 1, as a title" in run("predict", "m", "titled.csv").stderr
     assert "row 2, column 2 ('height'): 'tall' is not" in refusal(
         "predict", "m", saved(FEATURES[:1].assign(height="tall"))
     )

@@ -178,6 +178,7 @@ def test_whole_numbers_that_could_be_either_need_the_task(table):
         [["cluster", "x", "y"], *([i % 2, i / 3, i / 7] for i in range(12))],
         [[i % 2, i / 3, i % 3] for i in range(12)],
         [[row[3], *row[:3]] for row in ROWS],
+        [[*np.eye(3, dtype=int)[i % 3], i / 3, i / 7] for i in range(12)],
         [["tip", "sex", "day"], *([i / 3, "mf"[i % 2], KINDS[i]] for i in range(12))],
     ],
 )
@@ -278,6 +279,11 @@ def test_what_the_csv_module_writes_reads_back(tmp_path_factory, values, name, s
     samples = load_test(path)
     assert samples.inputs.tolist() == values
     assert set(samples.labels) == {name}
+
+
+def test_a_table_of_gaps_alone_has_no_last_column(table):
+    with pytest.raises(DataError, match="fits none"):
+        load(table("?\n?\n?\n"), label="last")
 
 
 @seeded

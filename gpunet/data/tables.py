@@ -67,17 +67,18 @@ def encoded(samples: Samples, encoding: Encoding) -> Samples:
 def rows(source: Any, encoding: Encoding, request: Request) -> Iterator[Array]:
     """The features of a table that may or may not have labels, a chunk at a time."""
     places: list[int] = []
+    notes: tuple[str, ...] = ()
     unusual: Counter[str] = Counter()
     for table in table_files.chunks(source, replace(request, encoding=encoding)):
         with PANDAS:
             places = places or roles.feature_columns(table, encoding, request.label)
-            cells = values(table, places, encoding.columns)
+            cells, notes = values(table, places, encoding.columns), table.notes
         unusual.update(surprises(encoding, cells) if request.report else {})
         emnist.turn(features := encode(encoding, cells), Path(table.source))
         yield features
     if request.report:
-        for what, count in unusual.items():
-            request.report(f"{source}: {count:,} row(s) have {what}.")
+        for note in (*notes, *(f"{n:,} row(s) have {what}." for what, n in unusual.items())):
+            request.report(f"{source}: {note}")
 
 
 def _groups(table: Table, columns: list[int], notes: list[str]) -> Array:

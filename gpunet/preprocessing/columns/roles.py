@@ -23,7 +23,7 @@ def find(table: Table, wanted: str | int, option: str) -> int:
     text, width = str(wanted).strip(), len(table.names)
     if (column := matching.by_name(table, [text])[0]) is not None:
         return column
-    if text.lower() in ("first", "last"):
+    if text.lower() in ("first", "last") and table.used:
         order = table.used if text.lower() == "first" else table.used[::-1]
         ids = (identifiers.IDENTIFIER, identifiers.REPEATED, identifiers.FREE_TEXT)
         named = (
@@ -52,7 +52,8 @@ def label_columns(table: Table, label: str | int | None, rest: list[int]) -> lis
     """The label's column, or the one-hot columns at an end. `rest` are all that it could be."""
     chosen = _evident(table, rest) if label is None else find(table, label, "--label")
     for run in (_one_hot(table, rest[::-1])[::-1], _one_hot(table, rest)):
-        if chosen in run or (run and label is None and chosen is None and not table.named):
+        # Beside anything but pixels, such columns may well be a category among the features.
+        if chosen in run or (run and chosen is None and square_side(len(rest) - len(run))):
             return run
     if chosen is not None:
         return [chosen]
@@ -148,11 +149,11 @@ def _evident(table: Table, columns: list[int]) -> int | None:
     places = ends if pixels else ends[1:]
     coordinates = called(table, columns, ["x", "y"]) if len(columns) > 2 else []
     named_ends = [end for end in ends if len(coordinates) < 2 or end not in coordinates]
-    remarks = [c for c in table.used if c > columns[-1] and identifiers.is_prose(table, c)]
+    prose = [c for c in table.used if c > columns[-1] and identifiers.is_prose(table, c)]
     signs = (
         called(table, columns, LABEL_NAMES),
         called(table, texts, LIKELY_LABEL_NAMES),
-        [] if set(texts) - set(places) or remarks else texts,
+        [] if set(texts) - set(places) or prose else texts,
         called(table, named_ends, LIKELY_LABEL_NAMES),
         [] if matching.is_series(names) else odd,
         _beside_pixels(table, columns) if pixels and not _one_hot(table, columns[::-1]) else [],
@@ -177,15 +178,12 @@ def _beside_pixels(table: Table, columns: list[int]) -> list[int]:
 
 def _only_classes(table: Table, columns: list[int]) -> list[int]:
     """The only column of few whole numbers, if it is at an end and something else agrees."""
-    values = {
-        c: (v := table.numbers(c)[:10_000].astype(float))[np.isfinite(v)] for c in columns[-1000:]
-    }
-    values |= {
-        c: (v := table.numbers(c).astype(float))[np.isfinite(v)] for c in (columns[0], columns[-1])
-    }
+    ends = {columns[0], columns[-1]}
+    numbers = {c: table.numbers(c)[: None if c in ends else 1000].astype(float) for c in columns}
+    values = {c: each[np.isfinite(each)] for c, each in numbers.items()}
     counts = {c: len(np.unique(v)) for c, v in values.items() if is_whole(v)}
     few = [c for c, count in counts.items() if 1 < count <= min(FEW, len(values[c]) / 2)]
-    if len(few) != 1 or few[0] not in (columns[0], columns[-1]):
+    if len(few) != 1 or few[0] not in ends:
         return []
     column = few[0]
     sorted_by_it = np.count_nonzero(np.diff(values[column])) == counts[column] - 1

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpunet import networks
+from gpunet import extras, networks
 from gpunet.backend.base import Array
 from gpunet.backend.geometry import Shape
 from gpunet.core import targets
@@ -16,7 +16,6 @@ from gpunet.core.samples import sample_shape
 from gpunet.core.scaling import Features, Range
 from gpunet.core.state import ModelState
 from gpunet.errors import DataError, NetworkError
-from gpunet.io import extras
 from gpunet.keywords import explained
 from gpunet.layers.settings import LARGE, number
 from gpunet.losses import Loss

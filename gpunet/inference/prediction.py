@@ -11,13 +11,13 @@ from gpunet.backend.base import Array, to_host
 from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.core import scaling, targets
 from gpunet.core.loss_choice import usual_loss
-from gpunet.core.samples import arrange, chunk_size, chunks, numeric
+from gpunet.core.samples import arrange, chunk_size, chunks, is_frame, numeric
 from gpunet.core.scaling import InputTransform, Range, Scaling
 from gpunet.core.state import AbsentLoss, ModelState
 from gpunet.core.targets import Classes, Targets
 from gpunet.engines.base import Engine
 from gpunet.engines.choice import Engines
-from gpunet.errors import DivergenceError
+from gpunet.errors import DataError, DivergenceError, FarFeatureError
 from gpunet.inference import rejection
 from gpunet.losses import Loss
 
@@ -34,12 +34,19 @@ class Inputs:
     def of(
         cls, state: ModelState, samples: Any, stated: Range | None, training: bool = False
     ) -> "Inputs":
+        if type(samples) is not np.ndarray and is_frame(samples):
+            samples = features_of(state, samples)
         samples, stated = numeric(samples), scaling.valid_range(stated)
         own = state.scaling or scaling.infer(
             samples, state.network.input_shape, state.scaling_kind, stated, training
         )
         samples = arrange(samples, own.shape)
-        own.check(samples, stated)
+        try:
+            own.check(samples, stated)
+        except FarFeatureError as error:
+            if not state.encoding:
+                raise
+            raise DataError(f"{state.encoding.features[error.feature]!r}: {error}") from None
         return cls(samples, own, stated)
 
     def __len__(self) -> int:
@@ -54,6 +61,16 @@ class Inputs:
 
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
         return ((part, self.stored(part)) for part in chunks(self.samples))
+
+
+def features_of(state: ModelState, frame: Any) -> Any:
+    """A data frame, read as a file would be. A model that knows no columns takes it as it is."""
+    if not state.encoding and not state.columns:
+        return frame
+    from gpunet.data.loading import rows
+    from gpunet.data.reading import Request
+
+    return next(rows(frame, state.table_encoding, Request()))
 
 
 def outputs(

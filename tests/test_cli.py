@@ -143,8 +143,9 @@ def test_a_table_of_quantities_is_a_regression():
 def test_eval_with_more_models_scores_their_ensemble():
     for seed in "01":
         run(*QUICK, "--seed", seed, "--out", seed)
-    wanted = gpunet.Ensemble(map(gpunet.load, "01")).evaluate(*bars(seed=1))
-    scored = as_json("eval", "0", "--with", "1", "--data", save_bars("test.npz", seed=1))
+    models = [gpunet.load(name, engine="array") for name in "01"]
+    wanted, data = gpunet.Ensemble(models).evaluate(*bars(seed=1)), save_bars("test.npz", seed=1)
+    scored = as_json("eval", "0", "--with", "1", "--data", data, "--engine", "array")
     assert scored == wanted | {"mistakes": scored["mistakes"]}
 
 

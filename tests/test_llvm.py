@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
+from comparison import EVERY_KIND
 from graphs import every_operation
 from guards import guarding
 
 import gpunet
 from gpunet.backend import tensor
-from gpunet.backend.llvm import driver, jit, pool
+from gpunet.backend.llvm import driver, ir, jit, pool
 from gpunet.backend.llvm.loop import Loop
 from gpunet.backend.llvm.program import Program
 from gpunet.backend.llvm.target import Target, host
@@ -66,6 +67,12 @@ def test_reductions_along_any_axes_hand_on_nan():
     assert_agree(lambda a: [how(*n) for how in (a.sum, a.max) for n in axes], a, rtol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(3, 300, 5, 9, 32), (3, 90, 2, 1000, 1), (9000, 300, 1, 1, 1)])
+def test_long_reductions_that_run_in_blocks(shape):
+    a = np.random.default_rng(0).normal(-5, 1, shape)
+    assert_agree(lambda a: [a.sum(1, 3), a.max(1, 3), a.sum(0), a.max(0)], a, rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("target", "instruction"),
     [
@@ -81,10 +88,10 @@ def test_a_step_compiles_to_each_processors_own_vector_instructions(
 ):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    texts, trial = [pool.source(target)], Trial(gpunet.networks.lenet5_modern((1, 16, 16)))
+    texts, trial = [*pool.source(target).parts()], Trial(gpunet.networks.lenet5_modern((1, 16, 16)))
     monkeypatch.setattr(
         "gpunet.engines.compiled.engine.Program",
-        lambda loop, *_: texts.append(driver.source(loop, target)[0]),
+        lambda loop, *_: texts.extend(driver.source(loop, target)[0].parts()),
     )
     trial.trainer(CompiledEngine(trial.network, CpuBackend(), target), 32)
     assembly = "".join(jit.machine(target).emit_assembly(jit.optimised(t, target)) for t in texts)
@@ -162,3 +169,28 @@ def test_the_cache_is_bounded_and_code_is_freed_with_its_model(compilations, tmp
     gc.collect()
     assert len(compilations) == 7 and 0 < len(list(tmp_path.glob("compiled/*"))) <= 3
     assert not jit._loaded
+
+
+def test_a_user_without_a_home_folder_only_has_no_cache(compilations, monkeypatch):
+    monkeypatch.setenv("GPUNET_CACHE", "~no-such-user/cache")
+    assert trained() == trained() and len(compilations) == 2
+
+
+def test_a_program_that_is_compiled_in_parts_is_the_same_program(compilations, monkeypatch):
+    """Ctrl-C is seen between them."""
+
+    def difference():
+        jit._loaded.clear()
+        return Trial(EVERY_KIND, 9).difference(CompiledEngine(EVERY_KIND, CpuBackend()))
+
+    monkeypatch.setattr(jit, "_read", lambda key: None)
+    whole, parts, optimised = difference(), [], jit.optimised
+    monkeypatch.setattr(ir, "_PART", 5000)
+    monkeypatch.setattr(jit, "optimised", lambda *given: parts.append(1) or optimised(*given))
+    assert difference() == whole < 1e-4 and len(parts) > 10
+
+
+def test_the_pictures_size_does_not_swell_the_cached_code(compilations, tmp_path):
+    model = gpunet.Model(gpunet.networks.linear(200 * 200, 2), scaling="pictures")
+    model.fit(np.ones((2, 200, 200), np.uint8), [0, 1], recipe="best", epochs=1)
+    assert 0 < max(file.stat().st_size for file in tmp_path.glob("compiled/*")) < 100_000

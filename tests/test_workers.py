@@ -87,6 +87,13 @@ def test_models_may_answer_and_train_from_many_threads_at_once():
     assert {run.result() for run in runs} == {trained(lenet(1))}
 
 
+def test_threads_that_start_at_once_share_one_pool(monkeypatch):
+    monkeypatch.setattr(pool, "_pools", [])
+    monkeypatch.setattr(pool, "Pool", lambda: time.sleep(0.02) or object())
+    with ThreadPoolExecutor(4) as threads:
+        assert len(set(threads.map(lambda _: pool.pool(), range(4)))) == 1
+
+
 def test_models_hold_no_file_descriptors_processes_or_threads_of_their_own():
     def held():
         children = "".join(path.read_text() for path in Path("/proc/self/task").glob("*/children"))
@@ -102,20 +109,24 @@ def test_models_hold_no_file_descriptors_processes_or_threads_of_their_own():
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 @pytest.mark.parametrize("engine", ["fused", "array"])
 def test_a_fork_beside_a_running_prediction_can_predict(engine):
-    model, (x, _), stop = lenet(engine=engine), some(), threading.Event()
-    wanted = model.outputs(x[:64])
+    model, (x, _), stop = (
+        lenet(engine=engine),
+        some(700 if engine == "fused" else 99),
+        threading.Event(),
+    )
+    wanted = model.outputs(x)
 
     def predict():
         while not stop.is_set():
             model.outputs(x)
 
     def agrees():
-        os._exit(not np.array_equal(model.outputs(x[:64]), wanted))
+        os._exit(not np.array_equal(model.outputs(x), wanted))
 
     with ThreadPoolExecutor(1) as threads:
         running = threads.submit(predict)
         try:
-            for _ in range(5):
+            for _ in range(20 if engine == "fused" else 3):
                 child = multiprocessing.get_context("fork").Process(target=agrees, daemon=True)
                 child.start()
                 child.join(60)

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from gpunet.backend.geometry import Geometry, Shape
 
@@ -144,6 +145,7 @@ class Tensor:
         return self if shape == self.shape else padded
 
     def _reduce(self, op: str, axes: Shape) -> "Tensor":
+        axes = normalize_axis_tuple(axes or range(len(self.shape)), len(self.shape))
         shape = tuple(n for axis, n in enumerate(self.shape) if axis not in axes)
         if math.prod(shape) == self.size:
             return self.reshape(*shape)
@@ -151,7 +153,8 @@ class Tensor:
 
 
 Assignment = tuple[Tensor, Tensor]
-"""An `argument`, and its new value. The values of a list of them all see the old arguments."""
+"""An `argument`, and its new value. The values of a list of them all see the old arguments,
+provided that each is computed: a mere view of another's target needs a `copy`."""
 
 
 def argument(name: str, shape: Shape, dtype: str = "float", start: int = 0) -> Tensor:

@@ -1,7 +1,7 @@
 """The array engine: any network, on NumPy or CuPy, one array operation at a time."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from gpunet.backend.base import Array, Backend, to_host
 from gpunet.backend.tensor import Assignment, Tensor, argument, in_order
 from gpunet.core.network import Network
 from gpunet.core.scaling import InputTransform
-from gpunet.engines.base import Job, RecordedEngine, Steps, Trainer
+from gpunet.engines.base import Job, RecordedEngine, Steps, Trainer, built_in
 from gpunet.engines.passes import Backward, Forward, coefficient_count, update
 from gpunet.layers.base import flatten
 from gpunet.losses import Loss
@@ -51,7 +51,9 @@ class ArrayEngine(RecordedEngine):
     ) -> tuple[float, Array, list[tuple[Array, ...]]]:
         """What `gradients` gives, and each layer's pre-activations, outputs and deltas."""
         size, stages = self.micro_batch(len(inputs)), self.network.stages
-        passes = self._kept(_with_layers, transform, inputs.dtype, size, loss, targets.ndim == 1)
+        passes = self._passes_for(loss)(
+            _with_layers, transform, inputs.dtype, size, loss, targets.ndim == 1
+        )
         mean, gradient, rows = self._over_all(passes, inputs, targets)
         threes = zip(*[map(to_host, rows)] * 3, strict=True)
         layers = zip(stages, threes, strict=True)
@@ -77,8 +79,11 @@ class ArrayEngine(RecordedEngine):
         self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array, curvature: bool
     ) -> tuple[float, Array]:
         settings = transform, inputs.dtype, self.micro_batch(len(inputs)), loss, targets.ndim == 1
-        passes = self._kept(_differentiation, *settings, curvature)
+        passes = self._passes_for(loss)(_differentiation, *settings, curvature)
         return self._over_all(passes, inputs, targets)[:2]
+
+    def _passes_for(self, loss: Loss) -> Callable[..., "_Passes"]:
+        return self._kept if built_in(loss) else self._kept.__wrapped__
 
     def _over_all(
         self, passes: "_Passes", inputs: Array, targets: Array

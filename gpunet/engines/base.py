@@ -16,8 +16,14 @@ from typing import ClassVar
 from gpunet.backend.base import Array, Backend
 from gpunet.core.network import Network
 from gpunet.core.scaling import InputTransform
-from gpunet.losses import Loss
-from gpunet.optimizers import Optimizer
+from gpunet.losses import LOSSES, Loss
+from gpunet.optimizers import OPTIMIZERS, Optimizer
+
+
+def built_in(*rules: Loss | Optimizer | None) -> bool:
+    """Whether these are all ours. A user's own has no CUDA form, and may change between two calls
+    while it still compares equal, so what was recorded from it is never kept."""
+    return {*map(type, rules)} <= {*LOSSES.values(), *OPTIMIZERS.values(), type(None)}
 
 
 @dataclass(frozen=True)

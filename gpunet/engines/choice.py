@@ -12,7 +12,7 @@ from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.core.network import Network
 from gpunet.engines import self_check
 from gpunet.engines.array import ArrayEngine
-from gpunet.engines.base import Engine, Job, RecordedEngine
+from gpunet.engines.base import Engine, Job, RecordedEngine, built_in
 from gpunet.errors import DeviceError, LimitError, MissingExtraError, SettingError
 from gpunet.optimizers import LevenbergMarquardt
 
@@ -80,8 +80,7 @@ class Engines:
         """As `pick`, once all that the run needs is checked, so that it stays on one device."""
         if isinstance(job.optimizer, LevenbergMarquardt):
             self._check(self._array)  # for the curvature
-        rules = {type(job.loss), type(job.optimizer)}
-        if self._fused and self._engine == "auto" and rules - self._fused_rules:  # a user's own
+        if self._fused and self._engine == "auto" and not built_in(job.loss, job.optimizer):
             self._check(self._array)
             return self.recorded
         if job.batch_size == 1 and (engine := self.pick(1)) is self._fused:
@@ -136,7 +135,6 @@ class Engines:
         self.backend, self.note = backend, f"{backend.name} ({backend.hardware})"
         self._array = ArrayEngine(self._network, backend)
         self._fused: Engine | None = None
-        self._fused_rules: set[type] = set()
 
     def _take_cpu(self) -> None:
         self._take(CpuBackend())
@@ -151,12 +149,11 @@ class Engines:
         self.note += f" on NumPy, which is slow: llvmlite {cause}"
 
     def _take_gpu(self, index: int, engine: str) -> None:
-        from gpunet.engines.fused import FusedEngine, fit, fusing_pays, source
+        from gpunet.engines.fused import FusedEngine, fit, fusing_pays
 
         network, backend = self._network, devices.open_gpu(index)
         self._take(backend)
         self._fusing_pays = lru_cache(partial(fusing_pays, network, backend))
-        self._fused_rules = set(source.RULES)
         if engine == "fused" or (engine == "auto" and fit(network, backend).fits):
             with backend.active():
                 self._fused = FusedEngine(network, backend)

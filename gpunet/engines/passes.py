@@ -14,10 +14,19 @@ from typing import Any
 import numpy as np
 
 from gpunet.backend.geometry import Shape, volume
-from gpunet.backend.tensor import Assignment, Tensor, argument, constant, equal
+from gpunet.backend.tensor import (
+    ELEMENTWISE,
+    Assignment,
+    Tensor,
+    argument,
+    constant,
+    equal,
+    in_order,
+)
 from gpunet.core.network import Network
 from gpunet.core.scaling import InputTransform
 from gpunet.engines.warp import warp
+from gpunet.errors import SettingError
 from gpunet.layers.activations import ACTIVATIONS
 from gpunet.layers.base import LayerContext, flatten, unflatten
 from gpunet.losses import Loss
@@ -117,4 +126,14 @@ def update(optimizer: Optimizer, gradient: Tensor, start: int) -> list[Assignmen
     new = optimizer.update(
         old[0], gradient, old[1:], argument("coefficients", (coefficient_count(optimizer),))
     )
-    return [(before, after) for before, after in zip(old, new, strict=True) if after is not before]
+    varying = {*old, gradient}
+    for node in in_order(new):
+        if varying.intersection(node.operands) and node is not gradient:
+            if node.op not in ELEMENTWISE:
+                raise SettingError(
+                    f"{type(optimizer).__name__}.update must treat each parameter on its own, as "
+                    f"engines cut them up in different ways, but it uses {node.op}."
+                )
+            varying.add(node)
+    pairs = zip(old, new, strict=True)
+    return [(x, y.copy() if y in old else y) for x, y in pairs if y is not x]

@@ -53,7 +53,8 @@ class Reporter:
         recipe, epoch = progress.recipe, progress.finished
         if not self.seen:
             yield (
-                f"Training on the {progress.engine} engine: {recipe.epochs} epochs, batch "
+                f"Training on the {progress.engine} engine: {recipe.epochs} "
+                f"epoch{'s' * (recipe.epochs > 1)}, batch "
                 f"{recipe.batch_size}, {recipe.optimizer.name} at {recipe.lr:g}, "
                 f"{recipe.loss.name} loss, {recipe.distort:.0%} distorted"
             )

@@ -58,10 +58,16 @@ class Callbacks:
     def _call(self, request: int) -> None:
         node = self._nodes[ctypes.c_int64.from_address(request).value]
         addresses = (ctypes.c_int64 * (1 + len(node.operands))).from_address(request + 8)
-        shapes = node.shape, *(x.shape for x in node.operands)
-        self._context.copy().run(node.detail, *map(self._views, addresses, shapes))
+        operands = (
+            self._views(at, x.shape) for at, x in zip(addresses[1:], node.operands, strict=True)
+        )
+        self._context.copy().run(
+            node.detail, self._views(addresses[0], node.shape, True), *operands
+        )
 
     @staticmethod
-    def _view(address: int, shape: tuple[int, ...]) -> Array:
+    def _view(address: int, shape: tuple[int, ...], writeable: bool = False) -> Array:
         values = (ctypes.c_float * int(np.prod(shape))).from_address(address)
-        return np.asarray(values).reshape(shape)
+        view = np.asarray(values).reshape(shape)
+        view.flags.writeable = writeable
+        return view

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from functools import partial
+from itertools import accumulate
 from typing import TypedDict
 
 from gpunet.backend.llvm import pool
@@ -63,14 +64,16 @@ class Needs(TypedDict):
     """Bytes for each worker."""
     kept: int
     """Bytes for what the micro-batches keep, and for the round's own work."""
+    constants: list[int]
+    """Where among those bytes each of the loop's constants goes."""
     micro_batch_cycles: int
     round_cycles: int
 
 
-def source(loop: Loop, target: Target) -> tuple[str, Needs]:
+def source(loop: Loop, target: Target) -> tuple[Module, Needs]:
     """The IR of the function `entry(slots)`."""
     driver = _Driver(loop, target)
-    return str(driver.module), driver.needs
+    return driver.module, driver.needs
 
 
 @dataclass(frozen=True)
@@ -89,9 +92,13 @@ class _Frame:
 class _Driver:
     def __init__(self, loop: Loop, target: Target) -> None:
         self.module, self._loop, self._target = Module(), loop, target
-        self._constants: dict[bytes, Value] = {}
         self._rows, rows_end = self._lay_out(Role.DRAWN, Role.LISTED, Role.WRITTEN, Role.SHARE)
         self._kept, kept_end = self._lay_out(Role.KEPT)
+        sizes = (aligned(node.size * ITEM_BYTES[node.dtype] + SLACK) for node in loop.constants)
+        *constants, kept_end = accumulate(sizes, initial=kept_end)
+        self._constants = {
+            id(x.detail): at for x, at in zip(loop.constants, constants, strict=True)
+        }
         self.stages = [phases(groups, target) for groups in loop.stages]
         self._private, self._scratch = allocate(self.stages[0], rows_end)
         self._common, kept_end = allocate([*self.stages[1], *self.stages[2]], kept_end)
@@ -99,6 +106,7 @@ class _Driver:
         self.needs = Needs(
             scratch=self._scratch,
             kept=kept_end,
+            constants=constants,
             micro_batch_cycles=cycles[0],
             round_cycles=sum(cycles[1:]),
         )
@@ -135,10 +143,10 @@ class _Driver:
 
     def _address(self, frame: _Frame, buffer: Buffer, worker: Value, micro_batch: Value) -> Value:
         f, name = frame.f, buffer.name
-        if buffer.values is not None:
-            if (data := buffer.values.tobytes()) not in self._constants:
-                self._constants[data] = self.module.constant(data)
-            return self._constants[data]
+        if id(buffer.values) in self._constants:
+            return f.offset(frame.get(Slot.KEPT, "ptr"), self._constants[id(buffer.values)])
+        if buffer.values is not None:  # a table
+            return self.module.constant(buffer.values.tobytes())
         if buffer in self._common:
             return f.offset(frame.get(Slot.KEPT, "ptr"), self._common[buffer])
         if name is None or name in self._rows:

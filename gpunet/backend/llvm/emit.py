@@ -99,7 +99,7 @@ class _Emitter:
         if kernel.reduction:
             sums = self._reduce(kernel.reduction, points)
             if self._schedule.vector in kernel.reduced:
-                return self._store_folded(kernel.reduction.op, points, sums)
+                return self._store_folded(points, sums)
             self._values = {(kernel.reduction, p): s for p, s in zip(points, sums, strict=True)}
         strided: dict[Access, dict[int, tuple[Value, int]]] = {}
         for point in points:
@@ -177,16 +177,21 @@ class _Emitter:
             return result  # the idle lanes were loaded as zeros
         return v.where(v.first_lanes(width), result, total)
 
-    def _store_folded(self, op: str, points: list[Point], sums: list[Value]) -> None:
-        access, combine = self._kernel.stores[0][0], self._v.add if op == "sum" else self._v.maximum
+    def _combine(self, a: Value, b: Value) -> Value:
+        """Two parts of one result."""
+        maximum = self._kernel.reduction and self._kernel.reduction.op == "max"
+        return self._v.maximum(a, b) if maximum else self._v.add(a, b)
+
+    def _store_folded(self, points: list[Point], sums: list[Value]) -> None:
+        access = self._kernel.stores[0][0]
         shifts = [_shift(access.index, point) for point in points]
         order = sorted(range(len(points)), key=shifts.__getitem__)
         size = self._lanes if self._kernel.overlapping is None else 1  # or two might be one place
         for some in (order[n : n + size] for n in range(0, len(order), size)):
-            folded = self._v.fold([sums[n] for n in some], combine)
-            self._store(access, {shifts[n]: (folded, lane) for lane, n in enumerate(some)}, op)
+            folded = self._v.fold([sums[n] for n in some], self._combine)
+            self._store(access, {shifts[n]: (folded, lane) for lane, n in enumerate(some)})
 
-    def _store(self, access: Access, cells: dict[int, tuple[Value, int]], op: str = "sum") -> None:
+    def _store(self, access: Access, cells: dict[int, tuple[Value, int]]) -> None:
         """`cells` holds a vector and a lane for each offset. Neighbours are stored together."""
         f, v = self.f, self._v
         for _, pairs in groupby(enumerate(sorted(cells)), lambda pair: pair[1] - pair[0]):
@@ -199,7 +204,7 @@ class _Emitter:
                     before = v.widen(
                         f.do(f"load {kind}, {{}}, align 4", address, kind=kind), len(part)
                     )
-                    total = v.add(before, value) if op == "sum" else v.maximum(before, value)
+                    total = self._combine(before, value)
                     if self._block:  # the first block starts the sum
                         total = f.select(self._block[0].equals(0), value, total)
                     value = total

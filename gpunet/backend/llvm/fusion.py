@@ -213,8 +213,7 @@ class _Fusion:
             if node.op == "argument":
                 buffer = Buffer(node.size, node.dtype, *node.detail)
             elif node.op == "constant":
-                values = node.detail.astype(node.dtype.replace("float", "float32"))
-                buffer = Buffer(node.size, node.dtype, values=values)
+                buffer = Buffer(node.size, node.dtype, values=node.detail)
             else:
                 apart = self._maps_apart.get(node)
                 dtype = "int32" if node.dtype == "int32" else "float"  # bytes are loaded as floats

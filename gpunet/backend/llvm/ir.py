@@ -5,13 +5,19 @@ instruction is written once, and outside all loops that it does not depend on. T
 optimising that kernels need, so LLVM is only asked to select instructions and registers.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import accumulate, count, groupby
 from typing import TypeAlias
 
 Int: TypeAlias = "Value | int"
+
+_PART = 300_000
+"""Characters of IR, which take LLVM some tenths of a second."""
+
+_EXTERNAL = {"f": "declare void {}()", "c": "{} = external constant i8"}
 
 
 @dataclass(frozen=True)
@@ -72,30 +78,42 @@ class _Scope:
 
 class Module:
     def __init__(self) -> None:
-        self.declarations: dict[str, None] = {}
-        self._functions: dict[str, str] = {}
+        self.intrinsics: dict[str, None] = {}
+        self._names: dict[str, str] = {}
+        """Of each definition, whose text has {} in the name's place."""
 
-    def __str__(self) -> str:
+    def parts(self) -> Iterator[str]:
+        """Modules that together are this one. LLVM cannot be interrupted within one of them."""
         # Without these attributes LLVM splits 512-bit vectors on some processors.
         wide = '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
-        definitions = [f"define void {name}{rest}" for rest, name in self._functions.items()]
-        return "\n".join(
-            [*self.declarations, *definitions, f"attributes #0 = {{ nounwind {wide} }}"]
-        )
+        ends = accumulate(map(len, self._names))
+        for _, own in groupby(
+            zip(self._names.items(), ends, strict=True), lambda each: each[1] // _PART
+        ):
+            texts = {name: text.replace("{}", name, 1) for (text, name), _ in own}
+            used = dict.fromkeys(re.findall(r"@[fc]\d+", "".join(texts.values())))
+            others = [_EXTERNAL[name[1]].format(name) for name in used if name not in texts]
+            attributes = f"attributes #0 = {{ nounwind {wide} }}"
+            yield "\n".join([*self.intrinsics, *others, *texts.values(), attributes])
 
     def define(self, function: "Function", name: str | None = None) -> Value:
         """The function's address. Unnamed ones that read alike are defined once."""
-        text = function.text() + (f" ; {name}" if name else "")
-        return Value(
-            "ptr", self._functions.setdefault(text, f"@{name or f'f{len(self._functions)}'}")
+        return self._add(
+            f"define void {{}}{function.text()} ; {name}", name or f"f{len(self._names)}"
         )
 
     def constant(self, data: bytes) -> Value:
-        name, text = f"@c{len(self.declarations)}", "\\" + data.hex("\\")
-        self.declarations[f'{name} = private constant [{len(data)} x i8] c"{text}", align 64'] = (
-            None
+        text = "\\" + data.hex("\\")
+        return self._add(
+            f'{{}} = constant [{len(data)} x i8] c"{text}", align 4', f"c{len(self._names)}"
         )
-        return Value("ptr", name)
+
+    def variable(self, name: str, size: int) -> Value:
+        """Bytes that start as zeros, for a module of one part."""
+        return self._add(f"{{}} = internal global [{size} x i8] zeroinitializer, align 128", name)
+
+    def _add(self, text: str, name: str) -> Value:
+        return Value("ptr", self._names.setdefault(text, f"@{name}"))
 
 
 class Function:
@@ -134,7 +152,7 @@ class Function:
     def intrinsic(self, kind: str, name: str, *operands: Int) -> str:
         """The template that calls one of LLVM's own functions."""
         kinds = ", ".join(integer(operand).type for operand in operands)
-        self.module.declarations[f"declare {kind} @llvm.{name}({kinds})"] = None
+        self.module.intrinsics[f"declare {kind} @llvm.{name}({kinds})"] = None
         return f"call {kind} @llvm.{name}({', '.join(['{}'] * len(operands))})"
 
     def call(self, function: Value, *operands: Int) -> None:

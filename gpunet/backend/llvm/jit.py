@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from itertools import accumulate, pairwise
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -17,14 +18,16 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from gpunet.backend.cache import folder
+from gpunet.backend.llvm.ir import Module
 from gpunet.backend.llvm.target import Target
 
 CACHED_FILES = 1000
 """Past so many, of some 30 KB each, the oldest are deleted."""
 
 _DIGEST_BYTES = 32
+_NO_CACHE = OSError, RuntimeError  # the latter for a user without a home folder
 
-Source = Callable[[], tuple[str, Any]]
+Source = Callable[[], tuple[Module, Any]]
 """Gives the IR, and whatever JSON is to be kept with its code."""
 
 _lock = Lock()  # a fork waits for it: the child would find LLVM half-way through a change
@@ -38,10 +41,11 @@ class Code:
     """Machine code, which stays in memory for as long as this object does."""
 
     def __init__(self, entry: bytes, target: Target) -> None:
-        metadata, _, binary = entry.partition(b"\n")
-        self.metadata = json.loads(metadata)
+        header, _, binary = entry.partition(b"\n")
+        self.metadata, ends = json.loads(header)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine(target))
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
+        for start, stop in pairwise([0, *ends]):
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary[start:stop]))
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:
@@ -58,19 +62,20 @@ def load(description: bytes, target: Target, source: Source) -> Code:
     key = hashlib.sha256(repr(inputs).encode() + description).hexdigest()
     with _lock:
         if (code := _loaded.get(key)) is None:
-            file = folder() / "compiled" / key
-            if (entry := _read(file)) is None:
-                text, metadata = source()
-                if os.environ.get("GPUNET_SHOW_SOURCE") == "1":
-                    print(text, file=sys.stderr)
-                entry = json.dumps(metadata).encode() + b"\n" + object_code(text, target)
-                _write(file, entry)
+            if (entry := _read(key)) is None:
+                _write(key, entry := _compile(source, target))
             code = _loaded[key] = Code(entry, target)
         return code
 
 
-def object_code(text: str, target: Target) -> bytes:
-    return bytes(machine(target).emit_object(optimised(text, target)))
+def _compile(source: Source, target: Target) -> bytes:
+    (module, metadata), objects = source(), []
+    for text in module.parts():
+        if os.environ.get("GPUNET_SHOW_SOURCE") == "1":
+            print(text, file=sys.stderr)
+        objects.append(machine(target).emit_object(optimised(text, target)))
+    header = json.dumps([metadata, list(accumulate(map(len, objects)))])
+    return b"".join([header.encode(), b"\n", *objects])
 
 
 def optimised(text: str, target: Target) -> Any:
@@ -101,25 +106,26 @@ def _compiler() -> str:
     return digest.hexdigest()
 
 
-def _checksum(file: Path, entry: bytes) -> bytes:
-    return hashlib.sha256(file.name.encode() + entry).digest()
+def _checksum(key: str, entry: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + entry).digest()
 
 
-def _read(file: Path) -> bytes | None:
+def _read(key: str) -> bytes | None:
     """Code is run, so it is taken only whole, and only from the user's own files."""
-    with suppress(OSError), file.open("rb") as opened:
+    with suppress(*_NO_CACHE), (folder() / "compiled" / key).open("rb") as opened:
         own = not hasattr(os, "getuid") or os.fstat(opened.fileno()).st_uid == os.getuid()
         checksum, entry = opened.read(_DIGEST_BYTES), opened.read()
-        if own and checksum == _checksum(file, entry):
+        if own and checksum == _checksum(key, entry):
             return entry
     return None
 
 
-def _write(file: Path, entry: bytes) -> None:
-    with suppress(OSError):
+def _write(key: str, entry: bytes) -> None:
+    with suppress(*_NO_CACHE):
+        file = folder() / "compiled" / key
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
-            draft.write(_checksum(file, entry) + entry)
+            draft.write(_checksum(key, entry) + entry)
         Path(draft.name).replace(file)
         if len(files := list(file.parent.iterdir())) > CACHED_FILES:
             for old in sorted(files, key=lambda each: each.stat().st_mtime)[: len(files) // 2]:

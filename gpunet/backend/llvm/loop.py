@@ -73,6 +73,11 @@ class Loop:
         names = [name for name in self.arguments if self.roles.get(name) not in own]
         return names + [ORDER] * (Role.DRAWN in self.roles.values())
 
+    @cached_property
+    def constants(self) -> list[Tensor]:
+        """They can be large, so they are no part of the code: a program copies them in."""
+        return [node for node in self.nodes if node.op == "constant"]
+
     def digest(self) -> bytes:
         """Of all that the code depends on: the graph itself, not the Python that recorded it."""
         number = {node: n for n, node in enumerate(self.nodes)}
@@ -88,10 +93,8 @@ class Loop:
 
 def _detail(node: Tensor) -> object:
     match node.op:
-        case "constant":
-            return hashlib.sha256(node.detail).hexdigest()
         case "over_micro_batches":
             return node.detail, node.detail.operands, node.detail.detail
-        case "call":
+        case "call" | "constant":
             return None
     return node.detail

@@ -12,12 +12,12 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from threading import Lock, Thread
 
 from gpunet.backend.llvm import jit
 from gpunet.backend.llvm.ir import Function, Int, Module, Value
 from gpunet.backend.llvm.target import Target, host
+from gpunet.backend.locks import ForkSafeLock
 
 ENTRY, WANTED, PARALLEL, WORKERS, RESERVED = range(5)
 """A program's first slots. It gives its function entry(slots), and how many workers it wants. It
@@ -83,27 +83,37 @@ class Pool:
             self._reset(ctypes.CDLL(None).sched_yield)
 
 
-@cache
+_pools: list[Pool] = []
+_making = ForkSafeLock()
+
+
 def pool() -> Pool:
-    return Pool()
+    """There must never be a second: it would share the first one's words."""
+    with _making:
+        if not _pools:
+            _pools.append(Pool())
+        return _pools[0]
 
 
-def source(target: Target) -> str:
-    return str(_Source(target).module)
+def source(target: Target) -> Module:
+    return _Source(target).module
 
 
 class _Source:
     def __init__(self, target: Target) -> None:
         self.module, self._target = Module(), target
         words = _CLAIMS + _LINE * MOST_TASKS
-        self.module.declarations[
-            f"@pool = internal global [{words} x i64] zeroinitializer, align 128"
-        ] = None
+        self.module.variable("pool", 8 * words)
         self._claim = self._define_claim()
         self._define_lead(self._define_parallel())
         self._define_serve()
+        self._define_reset()
+
+    def _define_reset(self) -> None:
+        """A forked child must not take up the phase that its parent was in."""
         f = Function(self.module, "ptr")
         f.store(f.parameters[0], _word(f, _YIELD))
+        f.store(_next_ticket(f, 0, 0), _word(f, _TICKET))
         f.store(0, _word(f, _LEADING))
         self.module.define(f, "reset")
 
@@ -143,8 +153,7 @@ class _Source:
         with f.when(workers > 1):
             for value, word in ((phase, _PHASE), (slots, _SLOTS), (0, _DONE)):
                 f.store(value, _word(f, word))
-            serial = _acquire(f, _word(f, _TICKET)) // _RANGE**2 + 1
-            ticket = (serial * _RANGE + workers) * _RANGE + tasks
+            ticket = _next_ticket(f, workers, tasks)
             _release(f, ticket, _word(f, _TICKET))
             f.call(self._claim, ticket, 0)
             spins = _Counter(f)
@@ -219,6 +228,11 @@ class _Counter:
         """Its value, before it goes up by one."""
         self.set((value := self.value) + 1)
         return value
+
+
+def _next_ticket(f: Function, workers: Int, tasks: Int) -> Value:
+    serial = _acquire(f, _word(f, _TICKET)) // _RANGE**2 + 1
+    return (serial * _RANGE + workers) * _RANGE + tasks
 
 
 def _word(f: Function, number: Int) -> Value:

@@ -15,6 +15,7 @@ from gpunet.backend.llvm.driver import WORKER_CYCLES, Slot
 from gpunet.backend.llvm.loop import ORDER, Loop, Role
 from gpunet.backend.llvm.phases import ALIGNMENT
 from gpunet.backend.llvm.target import Target
+from gpunet.backend.tensor import Tensor
 
 _FIRST_ROUND, _STOP_ROUND = int(Slot.FIRST_ROUND), int(Slot.STOP_ROUND)
 
@@ -39,6 +40,9 @@ class Program:
         drawn = [name for name in loop.given if loop.roles.get(name) is Role.DRAWN]
         self._drawn = [(name, loop.arguments[name][0].size // loop.samples) for name in drawn]
         self._scratch, self._kept = empty(0, np.uint8), empty(self._needs["kept"], np.uint8)
+        for node, at in zip(loop.constants, self._needs["constants"], strict=True):
+            values = node.detail.astype(_type(node)).ravel().view(np.uint8)
+            self._kept[at : at + len(values)] = values
         calls = fusion.calls(loop.each_micro_batch)
         self._callbacks = Callbacks(calls, self._threads) if calls else None
         self._slots = array("q", [0] * (Slot.ARRAYS + len(loop.given)))
@@ -100,11 +104,15 @@ def _requirements(loop: Loop, name: str) -> tuple[np.dtype[np.generic], int, int
     if name == ORDER:
         return np.dtype(np.int32), 0, 1, 0
     nodes, role = loop.arguments[name], loop.roles.get(name)
-    dtype = np.dtype(nodes[0].dtype.replace("float", "float32"))
+    dtype = _type(nodes[0])
     size = max(node.detail[1] + node.size for node in nodes)
     if role in (Role.LISTED, Role.WRITTEN):
         return dtype, 0, size // loop.samples, 0
     return dtype, size * (role is None), 0, size * (role is Role.STEP)
+
+
+def _type(node: Tensor) -> np.dtype[np.generic]:
+    return np.dtype("float32" if node.dtype == "float" else node.dtype)
 
 
 def _check_order(order: Array, rows: Array, row_size: int) -> None:

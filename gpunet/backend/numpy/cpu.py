@@ -54,7 +54,7 @@ class CpuBackend(Backend):
             case "constant" | "number", []:
                 return node.detail
             case "astype" | "copy", [x]:
-                return np.ascontiguousarray(x).reshape(node.shape)
+                return x.copy()
             case op, _ if op in ELEMENTWISE or op == "matmul":
                 return getattr(np, op)(*operands)
             case op, [x] if op in VIEWS:
@@ -73,7 +73,8 @@ class CpuBackend(Backend):
             case "kernel_gradient", [x, dy]:
                 return convolution.kernel_gradient(x, dy, node.detail, len(node.shape))
             case "call", _:
-                node.detail(out := self.zeros(node.shape), *operands)
+                read_only = (np.broadcast_to(x, x.shape) for x in operands)
+                node.detail(out := self.zeros(node.shape), *read_only)
                 return out
         raise NotImplementedError(f"The NumPy back end lacks {node.op}.")
 

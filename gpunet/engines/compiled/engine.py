@@ -12,7 +12,7 @@ from gpunet.backend.llvm.program import Program
 from gpunet.backend.llvm.target import Target, host
 from gpunet.core.network import Network
 from gpunet.core.scaling import InputTransform
-from gpunet.engines.base import Job, RecordedEngine, Steps, Trainer
+from gpunet.engines.base import Job, RecordedEngine, Steps, Trainer, built_in
 from gpunet.engines.compiled import loops
 from gpunet.engines.compiled.loops import Descent
 from gpunet.losses import Loss
@@ -54,7 +54,8 @@ class CompiledEngine(RecordedEngine):
         return CompiledTrainer(self, job, models)
 
     def descent(self, descent: Descent) -> Program:
-        return self._descent(descent)
+        kept = built_in(descent.loss, descent.optimizer)
+        return (self._descent if kept else self._descent.__wrapped__)(descent)
 
     def _mean(
         self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array, curvature: bool

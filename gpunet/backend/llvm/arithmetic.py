@@ -11,11 +11,10 @@ from gpunet.backend.llvm.vectors import Vectors
 
 Number = Value | float
 
-_TANH_ABOVE = (1.0, 0.129303578, 0.00295581094, 1.14751484e-05)
-_TANH_BELOW = (1.0, 0.46263612, 0.0238357986, 0.000239315383, 2.47324369e-07)
-"""tanh(x) = x * above(x^2) / below(x^2): a minimax fit on 0..8, to a relative 1.6e-7."""
-_TANH_IS_ONE = 7.7
-"""Where that fraction rounds to 1."""
+_TANH_ABOVE = (1.0, 0.1289703983, 0.00291997294, 1.108806692e-05)
+_TANH_BELOW = (1.0, 0.4623025982, 0.02368928698, 0.000234248605, 2.349809944e-07)
+_TANH_IS_ONE = 8.0
+"""tanh(x) = x * above(x^2) / below(x^2): a minimax fit, to a relative 2.3e-7, that is 1 here."""
 
 _LOG2_HIGH = 355 / 512
 """The leading bits of log(2), whose product with an exponent is exact."""

@@ -60,7 +60,8 @@ def command(
                 *_cells(batch), left=1 + (batch[0]["confidence"] is not None), headed=not number
             )
     if table and records.count:
-        results.write_csv(records, table)
+        if earlier := results.write_csv(records, table):
+            note(f"What {table} held before is now in {earlier}.")
         note(f"Saved {table}: {records.count:,} answers, {records.rejected:,} of them rejected")
     if save_seen:
         note(f"Saved {len(results.save_seen(shown, save_seen)):,} pictures in {save_seen}")

@@ -177,3 +177,16 @@ def test_csv_keeps_a_users_own_table_of_labels(model, tmp_path, header):
     (tmp_path / "own.csv").write_text(content := f"{header}\n3.png,3,w1\n")
     assert "holds other data" in run("predict", model, "3.png", "--csv", "own.csv").stderr
     assert (tmp_path / "own.csv").read_text() == content
+
+
+def test_csv_keeps_answers_that_were_corrected_by_hand(model, tmp_path):
+    out, command = tmp_path / "out.csv", ("predict", model, "3.png", "--csv", "out.csv")
+    run(*command)
+    run(*command)
+    ours = out.read_text()
+    assert not list(tmp_path.glob("out.csv.*"))
+    versions = [ours.replace("3.png,3,", f"3.png,{label},") for label in (5, 8)]
+    for number, corrected in enumerate(versions, 1):
+        out.write_text(corrected)
+        assert f"now in out.csv.{number}" in run(*command).stderr
+    assert [path.read_text() for path in sorted(tmp_path.glob("out.csv*"))] == [ours, *versions]

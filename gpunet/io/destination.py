@@ -29,9 +29,8 @@ class Destination:
         """Move an earlier run's checkpoint out of the way, and return where it now is."""
         if not self.checkpoint.exists():
             return None
-        names = (Path(f"{self.checkpoint}.{n}") for n in count(1))
         with storage.writing(self.checkpoint):
-            return self.checkpoint.rename(next(name for name in names if not name.exists()))
+            return self.checkpoint.rename(storage.spare_name(self.checkpoint))
 
     def finish(self, save: Callable[[Path], None]) -> Path:
         """Save the model, drop the checkpoint, and return where the model is."""

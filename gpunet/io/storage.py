@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,12 @@ def companion(path: Path, ending: str) -> Path:
     """A hidden file that belongs to `path`, or to the file it links to. Its name is short."""
     real = Path(os.path.realpath(path))
     return real.with_name(f".gpunet-{zlib.crc32(os.fsencode(real.name)):08x}.{ending}")
+
+
+def spare_name(path: Path) -> Path:
+    """The first free one of NAME.1, NAME.2..., for an earlier version of `path`."""
+    names = (Path(f"{path}.{n}") for n in count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def remove_partial(path: Path) -> None:

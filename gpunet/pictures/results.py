@@ -1,9 +1,11 @@
 """Write predictions down: as a spreadsheet, and as pictures of what the network saw."""
 
 import csv
+import filecmp
 import io
 import pickle
 import re
+import shutil
 import weakref
 from collections.abc import Iterable, Iterator
 from itertools import chain, count, islice
@@ -16,7 +18,7 @@ from typing import Any
 from PIL import Image
 
 from gpunet.errors import WriteError
-from gpunet.io.storage import check_writable, write_output, writing
+from gpunet.io.storage import check_writable, spare_name, write_output, writing
 from gpunet.pictures.predicting import Answer
 
 _FIELDS = ("file", "row", "page", "label", "confidence", "rejected", "reason")
@@ -63,12 +65,22 @@ def check_csv(path: Path) -> None:
                     raise WriteError(f"{path} holds other data. Give the answers another name.")
 
 
-def write_csv(answers: Iterable[Answer] | Records, path: str | PathLike[str]) -> None:
-    """One line for each answer, written whole or not at all."""
-    check_csv(Path(path))
+def write_csv(answers: Iterable[Answer] | Records, path: str | PathLike[str]) -> Path | None:
+    """One line for each answer, written whole or not at all.
+
+    Earlier answers that differ may have been corrected by hand. The result is where they now are.
+    """
+    check_csv(path := Path(path))
     records = answers if isinstance(answers, Records) else Records(answers)
     batches = ((map(_cell, each.values()) for each in batch) for batch in records.batches())
-    write_output(Path(path), map(_lines, chain([[records.names]], batches)))
+    with writing(path):
+        filled = path.exists() and path.stat().st_size
+        earlier = Path(shutil.copy2(path, spare_name(path))) if filled else None
+        write_output(path, map(_lines, chain([[records.names]], batches)))
+        if earlier and filecmp.cmp(path, earlier, shallow=False):
+            earlier.unlink()
+            return None
+    return earlier
 
 
 def _lines(rows: Iterable[Iterable[Any]]) -> bytes:

@@ -158,3 +158,11 @@ def test_the_same_doses_for_every_patient_do_not_link_the_patients():
     frame = pd.DataFrame({"patient": np.arange(120) // 4, "dose": [1, 2, 4, 8] * 30})
     kept, held = sides(load(frame.assign(target=NOISE["a"] + NOISE["b"] / 999)), frame["patient"])
     assert (len(kept), len(held)) == (24, 6)
+
+
+def test_eval_tells_equal_inputs_apart_by_their_labels_in_sorted_data():
+    doses = pd.DataFrame({"dose": np.arange(120) % 5 * 1.5, "target": NOISE["a"]})
+    doses.to_csv("noise.csv", index=False)
+    doses.sort_values("target").to_csv("sorted.csv", index=False)
+    error = train()["test_error"]
+    assert as_json("eval", "m", "--data", "sorted.csv")["test_error"] == pytest.approx(error, 1e-6)

@@ -41,7 +41,7 @@ def for_testing(
     advice = "Name a test set with --test-data."
     if share == 0:
         note = "All samples are trained on, so there is no test error."
-    elif tuned and (before := _unseen(prints, [tuned])) is not None:
+    elif tuned and (before := _unseen(samples, prints, [tuned])) is not None:
         held, note = before, "The model learnt from this data. The same samples are held out."
     elif tuned is not None and share is None and len(samples) < FEW_TO_TUNE:
         note = f"There are too few samples to hold any out. {advice}"
@@ -52,14 +52,14 @@ def for_testing(
             f"There is no test set, so {held.sum():,} of the {len(held):,} samples are held out. "
         )
         note += "Copies stay on one side. " * (len(np.unique(prints)) < len(prints)) + advice
-    # The bits are in the order of the hashes, so they hold however the samples are sorted.
-    bits = np.packbits(held[np.argsort(prints, kind="stable")]).tobytes().rstrip(b"\0")
+    bits = np.packbits(held[_order(samples, prints)]).tobytes().rstrip(b"\0")
     return *_in_place(samples, held), {_digest(prints): base64.b64encode(bits).decode()}, note
 
 
 def held_out_before(samples: Samples, records: Sequence[HeldOut]) -> tuple[Samples, str]:
     """What the models with these records held out, if they learnt from the samples; and a note."""
-    if not any(records) or (held := _unseen(_fingerprints(samples.inputs), records)) is None:
+    held = _unseen(samples, _fingerprints(samples.inputs), records) if any(records) else None
+    if held is None:
         return samples, "has no test half, so all of it is scored, trained on or not."
     if not held.any():
         return samples, "was all trained on, so its error is no test error."
@@ -135,9 +135,14 @@ def _fingerprints(inputs: Array) -> Array:
     return np.concatenate([each.reshape(len(each), -1).view(np.uint8) @ weights for each in blocks])
 
 
-def _unseen(prints: Array, records: Sequence[HeldOut]) -> Array | None:
+def _order(samples: Samples, prints: Array) -> Array:
+    """The order of a record's bits, which holds however the samples are sorted."""
+    return np.lexsort((*samples.labels.reshape(len(prints), -1).T, prints))
+
+
+def _unseen(samples: Samples, prints: Array, records: Sequence[HeldOut]) -> Array | None:
     """A mask of the samples that all these models held out; None if none knows the data."""
-    digest, order = _digest(prints), np.argsort(prints, kind="stable")
+    digest, order = _digest(prints), _order(samples, prints)
     if not (texts := [each[digest] for each in records if digest in each]):
         return None
     held = np.ones(len(prints), bool)

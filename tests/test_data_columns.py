@@ -4,11 +4,13 @@ import json
 import sys
 import tracemalloc
 import warnings
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import onnx
+import openpyxl
 import pandas as pd
 import pytest
 from examples import digits, refusal, run, spawn
@@ -18,7 +20,7 @@ from PIL import Image
 import gpunet
 from gpunet import networks, pictures, sources
 from gpunet.data import load, load_test, table_files
-from gpunet.errors import DataError, MissingExtraError
+from gpunet.errors import DataError, LimitError, MissingExtraError
 from gpunet.preprocessing.image_files import open_picture
 
 RANDOM = np.random.default_rng(0)
@@ -105,6 +107,43 @@ def test_every_format_gives_what_the_data_frame_gives(name, write):
     ]:
         assert np.array_equal(ours.inputs, theirs.inputs)
         assert np.array_equal(ours.labels, theirs.labels)
+
+
+@pytest.mark.parametrize(
+    ("cells", "reach"),
+    [
+        (["Z1000000"], "row 1,000,000 and column 26"),
+        (["A900", "XFD2"], "row 900 and column 16,384"),
+        (["XFD1048576"], "row 1,048,576 and column 16,384"),
+    ],
+)
+def test_a_far_stray_cell_is_refused_unread_but_a_mere_format_is_not(cells, reach, monkeypatch):
+    TREES.to_excel("a.xlsx", index=False)
+    book = openpyxl.load_workbook("a.xlsx")
+    for cell in cells:
+        book.active[cell].number_format = "0.00"
+    book.save("a.xlsx")
+    assert np.array_equal(load("a.xlsx").train.inputs, load(TREES).train.inputs)
+    for cell in cells:
+        book.active[cell] = "x"
+    book.save("a.xlsx")
+    monkeypatch.delattr(pd, "read_excel")
+    with pytest.raises(LimitError, match=reach):
+        load("a.xlsx")
+
+
+def test_a_far_stray_cell_is_refused_in_an_open_document_too():
+    cell = '<table:table-cell office:value-type="float" office:value="1"/>'
+    gap = (
+        '<table:table-row table:number-rows-repeated="999998"><table:table-cell/></table:table-row>'
+    )
+    row = f"<table:table-row>{cell * 3}</table:table-row>"
+    with zipfile.ZipFile("a.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="A">{row}{gap}{row}</table:table>')
+    with pytest.raises(LimitError, match="row 1,000,000 and column 3"):
+        load("a.ods")
 
 
 def test_a_damaged_workbook_and_a_missing_extra_are_named(monkeypatch):

@@ -2,7 +2,6 @@
 
 import csv
 import sys
-import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -16,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from gpunet import extras
+from gpunet.data import workbooks
 from gpunet.data.limits import MAX_COLUMNS, MAX_LINE, check_count, check_size
 from gpunet.data.reading import WORKBOOKS, Request
 from gpunet.errors import DataError, GpunetError, LimitError
@@ -75,13 +75,7 @@ def _parquet(path: Path) -> Iterator[Table]:
 
 def _sheet(path: Path, request: Request) -> Iterator[Table]:
     """A workbook's fullest sheet."""
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            size = sum(each.file_size for each in archive.infolist())
-        check_size(path, size, path.stat().st_size)
-    sheets = pd.read_excel(
-        path, sheet_name=None, header=None, dtype=object, engine="calamine", na_filter=False
-    )
+    sheets = workbooks.sheets(path)
     name, sheet = max(sheets.items(), key=lambda item: (item[1] != "").to_numpy().sum())
     head = [list(map(text_of, row)) for row in sheet[: _chunk_rows(10 * sheet.shape[1])].to_numpy()]
     names, start, notes = _heading(head[: HEAD[0]], path, request)

@@ -166,3 +166,21 @@ def test_eval_tells_equal_inputs_apart_by_their_labels_in_sorted_data():
     doses.sort_values("target").to_csv("sorted.csv", index=False)
     error = train()["test_error"]
     assert as_json("eval", "m", "--data", "sorted.csv")["test_error"] == pytest.approx(error, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "spelling", "count"),
+    [
+        ("name", "P{}", 30),
+        ("student_no", "10{}", 30),
+        ("patient_id", "{}.5", 30),
+        ("patient_id", "2020-1{}", 3),
+        ("patient_id", "P{}", 4),
+    ],
+)
+def test_people_stay_on_one_side_however_few_and_however_numbered(name, spelling, count):
+    frame = NOISE.assign(**{name: [spelling.format(n % count) for n in range(120)]})
+    kept, held = sides(data := load(frame), frame[name])
+    assert held
+    assert not kept & held
+    assert name not in data.columns

@@ -15,11 +15,10 @@ IDENTIFIER = "identifying rows"
 REPEATED = "identifying groups of rows, which a split keeps together"
 
 _SERIAL = "no|nr|num|number|code|key|name"
-_OWN = re.compile(
-    r"id|uuid|guid|unnamed 0.*|index|rownames|file ?(name|path)?|path"
-    rf"|(patient|subject|participant|person|customer|client|user|speaker|writer)( ?(id|{_SERIAL}))?"
-)
-_SURE = re.compile(rf"{_OWN.pattern}|.* (id|uuid|guid)|id .*")
+_WHO = "patient|subject|participant|person|customer|client|user|speaker|writer"
+_PERSONAL = re.compile(rf"({_WHO}|student|employee|member|respondent|account) ?(id|{_SERIAL})")
+_OWN = re.compile(rf"id|uuid|guid|unnamed 0.*|index|rownames|file ?(name|path)?|path|{_WHO}")
+_SURE = re.compile(rf"{_PERSONAL.pattern}|{_OWN.pattern}|name|.* (id|uuid|guid)|id .*")
 _LIKELY = re.compile(rf"(.* )?({_SERIAL}|index|idx|rows?)|.*id|")
 _REMARKS = re.compile(r"notes|remarks?|comments?|description|(sur|first|last|full) ?name|e ?mail")
 _AXES = re.compile(
@@ -39,7 +38,9 @@ def reason(table: Table, column: int) -> str | None:
     unnamed = not table.names[column]
     sure = _SURE.fullmatch(name) or (unnamed and any(table.names) and column == table.used[0])
     if kind == "category" or sure or (not unnamed and _LIKELY.fullmatch(name)):
-        if kind != "category" and (kind != "number" or not is_whole(numbers)):
+        # An index may be a measurement, but a patient's number may look like anything.
+        personal = _PERSONAL.fullmatch(name)
+        if not (personal or kind == "category" or (kind == "number" and is_whole(numbers))):
             return None
         words = table.words(column)
         filled = words.filled
@@ -47,7 +48,8 @@ def reason(table: Table, column: int) -> str | None:
         if count == total and (sure or total >= 5):
             return IDENTIFIER
         # A status_id of a few values is a category, but a few patients are still patients.
-        if sure and count >= (_FEWEST_GROUPS if unnamed or _OWN.fullmatch(name) else FEW):
+        fewest = 2 if personal else _FEWEST_GROUPS if unnamed or _OWN.fullmatch(name) else FEW
+        if sure and count >= fewest:
             return REPEATED
         if kind == "category":
             return FREE_TEXT if count > max(10, total / 2) or _REMARKS.fullmatch(name) else None

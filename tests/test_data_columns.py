@@ -79,6 +79,13 @@ def test_each_kind_of_column_gives_its_features():
     assert all(words in notes for words in ("('name'), as identifying", "'site' (3)", "7 features"))
 
 
+def test_numbers_with_the_other_decimal_mark_are_named_and_not_left_out_as_text():
+    rows = (f"{n},5;{n},25;0.{n}5;{'ab'[n % 2]}\n" for n in range(30))
+    Path("mixed.csv").write_text("a;b;c;label\n" + "".join(rows))
+    with pytest.raises(DataError, match=r"row 2, column 3 \('c'\): '0.05' has another decimal"):
+        load("mixed.csv")
+
+
 def with_a_sheet_of_notes(name):
     with pd.ExcelWriter(name) as book:
         pd.DataFrame(["Measured by the forest office"]).to_excel(book, sheet_name="Notes")

@@ -36,6 +36,8 @@ def kind_of(table: Table, column: int) -> str:
         return "yes/no"
     if cells.date_formats(texts):
         return "date"
+    if len(texts) > FEW and all(map(cells.is_number, texts)):
+        return "number"  # some have the other decimal mark, which `values` names
     # A few words among numbers are slips, which `values` names. But 1, 2 and 3+ are categories,
     # and so are 4, 6 and rotary.
     total = words.counts[filled].sum()
@@ -150,8 +152,10 @@ def _values(table: Table, place: int, column: Column) -> Array:
         flags = np.array([cells.YES_NO.get(text.lower(), np.nan) for text in words.texts])
         read = np.where(np.isnan(read), flags[words.codes], read)
         if (strays := np.isnan(read) & words.filled[words.codes]).any():
+            spelt = cells.is_number(words.texts[words.codes[strays.argmax()]])
+            problem = "has another decimal mark than the table" if spelt else "is not a number"
             raise table.fault(
-                place, strays, "is not a number. Correct it, or train without the column (--drop)."
+                place, strays, f"{problem}. Correct it, or train without the column (--drop)."
             )
     gaps = ~np.isfinite(read)
     if column.fill is None and gaps.any():

@@ -347,6 +347,21 @@ def test_an_export_describes_the_encoding():
     assert (height["marked"], site["categories"]) == (True, ["east", "north", "south"])
 
 
+def test_a_single_row_of_a_frame_is_matched_by_name():
+    model = trained()
+    assert np.array_equal(model.probabilities(TREES.iloc[1][::-1]), model.probabilities(TREES[1:2]))
+
+
+def test_no_other_column_stands_in_for_a_numbered_one():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 4)))
+    model = gpunet.Model(networks.mlp(3, (4,), 2))
+    model.fit(frame[[0, 1, 2]], [0, 1] * 10, epochs=1)
+    with pytest.raises(DataError, match="no column '2'"):
+        model.predict(frame[[0, 1, 3]])
+    renamed = frame[[0, 1, 2]].set_axis([*"abc"], axis=1)
+    assert np.array_equal(model.probabilities(renamed), model.probabilities(frame))
+
+
 def test_predict_holds_a_chunk_of_a_long_table(monkeypatch):
     monkeypatch.setattr(table_files, "ROWS", 500)
     monkeypatch.setattr("gpunet.pictures.results._BATCH", 500)

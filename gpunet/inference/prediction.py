@@ -34,6 +34,9 @@ class Inputs:
     def of(
         cls, state: ModelState, samples: Any, stated: Range | None, training: bool = False
     ) -> "Inputs":
+        if hasattr(samples, "iloc") and samples.ndim == 1:  # a pandas Series: a row, or a column
+            is_row = any(name in samples.index for name in state.columns or ())
+            samples = samples.to_frame().T if is_row else samples
         if type(samples) is not np.ndarray and is_frame(samples):
             samples = features_of(state, samples)
         samples, stated = numeric(samples), scaling.valid_range(stated)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from gpunet.core.columns import Column, Encoding
+from gpunet.core.samples import square_side
 from gpunet.errors import DataError
 from gpunet.preprocessing.columns.table import Table, are_names, loosely
 
@@ -33,8 +34,9 @@ def named_places(table: Table, columns: Sequence[Column]) -> list[int] | None:
             places[index] = column.position
     if None not in places:
         return [place for place in places if place is not None]
-    # pixel0 in one file is pixel1 in another.
-    if not table.named or not are_names(names) or are_pixel_names(names):
+    # pixel0 in one file is pixel1 in another. 0, 1, 2... are names if the table has some of them.
+    foreign = set(places) == {None} or square_side(len(names))
+    if not table.named or (foreign and not are_names(names)) or are_pixel_names(names):
         return None
     raise DataError(
         f"{table.source} has no column {names[places.index(None)]!r}, which is one of the training "

@@ -106,6 +106,17 @@ def test_a_table_labels_the_files_that_it_names(source, spelling):
     assert "1 row(s), as their pictures are lost (22)" in " ".join(data.notes)
 
 
+@pytest.mark.parametrize("source", ["data", "data/labels.csv"])
+def test_one_table_for_all_pictures_leaves_the_test_folder_its_part(source):
+    names = [f"{half}/{n}.png" for half in ("train", "test") for n in range(4)]
+    make(*names)
+    rows = (f"{name},{'ab'[n % 2]}\n" for n, name in enumerate(names))
+    Path("data/labels.csv").write_text("file,label\n" + "".join(rows))
+    data = load(source)
+    assert labelled(data.train) == {f"data/train/{n}.png": "ab"[n % 2] for n in range(4)}
+    assert labelled(data.test) == {f"data/test/{n}.png": "ab"[n % 2] for n in range(4)}
+
+
 def test_tables_named_as_halves_may_give_bare_numbers_and_quantities():
     make(*(f"{half}/{n}.png" for half in ("train", "test") for n in range(4)))
     for half, start in (("train", 0.5), ("test", 9.5)):

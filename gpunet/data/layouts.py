@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from gpunet.core.labels import listed
-from gpunet.data.reading import TABLES, Entry, Half, Listing, Request, half_of
+from gpunet.data.reading import TABLES, Entry, Listing, Request, halves_of
 from gpunet.errors import DataError
 from gpunet.preprocessing.image_files import is_picture, walk
 
@@ -18,7 +18,7 @@ def of_folder(root: Path, request: Request) -> Listing:
             f"{root} holds no IDX files and no pictures. Make one folder of pictures for each "
             "class, or name a table or an npz file itself."
         )
-    halves, paths = _halves(root, pictures)
+    halves, paths = halves_of(root, pictures)
     inside = [picture for picture in pictures if picture.parent in halves]
     classes = _classes(paths, Counter(picture.parent for picture in inside))
     labels = {file: classes[file.parent] for file in files if file.parent in classes}
@@ -53,28 +53,6 @@ def of_folder(root: Path, request: Request) -> Listing:
         shown = listed([path.relative_to(root) for path in some], 4)
         notes += [f"Left out: {len(some):,} file(s), as {why} ({shown})."] if some else []
     return listing._replace(notes=(*listing.notes, *notes))
-
-
-def _halves(root: Path, pictures: list[Path]) -> tuple[dict[Path, Half], dict[Path, list[str]]]:
-    """The half of each folder of pictures that has one, and the rest of its path."""
-    parts = {folder: folder.relative_to(root).parts for folder in {p.parent: 0 for p in pictures}}
-    # A train is a vehicle too, so innermost folders are halves only if they all are, or pair up.
-    parents = {parent for folder in parts for parent in folder.parents}
-    last = [half_of(each[-1]) if each else None for f, each in parts.items() if f not in parents]
-    if None in last:
-        innermost = {"train", "test"} <= set(last) and last.count(None) == 1
-    else:
-        innermost = len(last) == 1 or len(set(last)) > 1
-    found, paths = {}, {}
-    for folder, names in parts.items():
-        marks = list(map(half_of, names))
-        if not innermost and folder not in parents:
-            marks[-1:] = [None] * bool(names)
-        found[folder] = next(filter(None, reversed(marks)), None)
-        paths[folder] = [name for name, mark in zip(names, marks, strict=True) if not mark]
-    complete = "train" in found.values()
-    halves = {folder: half or "train" for folder, half in found.items() if half or not complete}
-    return halves, {folder: paths[folder] for folder in halves}
 
 
 def _classes(paths: dict[Path, list[str]], counts: Counter[Path]) -> dict[Path, str]:

@@ -1,10 +1,11 @@
 """Tables that give the file names and the labels of pictures."""
 
+import os
 from pathlib import Path
 
 from gpunet.core.labels import listed
 from gpunet.data import table_labels, tables
-from gpunet.data.reading import TABLES, Entry, Half, Listing, Request, half_of
+from gpunet.data.reading import TABLES, Entry, Half, Listing, Request, half_of, halves_of
 from gpunet.data.split import merged
 from gpunet.errors import DataError
 from gpunet.preprocessing.columns import file_names, selection
@@ -62,6 +63,10 @@ def _listing(table: Table, files: list[Path], half: Half, request: Request) -> L
     entries = [
         Entry(path, label, half, group) for row, label, group in rows if (path := paths[row])
     ]
+    if entries and not half_of(Path(table.source).stem):  # then the pictures' folders may tell
+        used = [entry.path for entry in entries]
+        halves, _ = halves_of(Path(os.path.commonpath([path.parent for path in used])), used)
+        entries = [each._replace(half=halves.get(each.path.parent, half)) for each in entries]
     notes = [f"{table.source} names the pictures.", *table.notes, *chosen.notes(table)]
     if lost := [row for row, path in paths.items() if not path]:
         notes.append(

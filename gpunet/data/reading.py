@@ -90,3 +90,25 @@ def half_of(name: str) -> Half | None:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+", " ", name).lower()
     found = [half for half, word in HALVES.items() if re.search(rf"\b{word}(set|data)?\b", words)]
     return found[0] if len(found) == 1 else None
+
+
+def halves_of(root: Path, pictures: list[Path]) -> tuple[dict[Path, Half], dict[Path, list[str]]]:
+    """The half of each folder of pictures that has one, and the rest of its path."""
+    parts = {folder: folder.relative_to(root).parts for folder in {p.parent: 0 for p in pictures}}
+    # A train is a vehicle too, so innermost folders are halves only if they all are, or pair up.
+    parents = {parent for folder in parts for parent in folder.parents}
+    last = [half_of(each[-1]) if each else None for f, each in parts.items() if f not in parents]
+    if None in last:
+        innermost = {"train", "test"} <= set(last) and last.count(None) == 1
+    else:
+        innermost = len(last) == 1 or len(set(last)) > 1
+    found, paths = {}, {}
+    for folder, names in parts.items():
+        marks = list(map(half_of, names))
+        if not innermost and folder not in parents:
+            marks[-1:] = [None] * bool(names)
+        found[folder] = next(filter(None, reversed(marks)), None)
+        paths[folder] = [name for name, mark in zip(names, marks, strict=True) if not mark]
+    complete = "train" in found.values()
+    halves = {folder: half or "train" for folder, half in found.items() if half or not complete}
+    return halves, {folder: paths[folder] for folder in halves}

@@ -1,13 +1,14 @@
 """gpunet train"""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from gpunet.display import error_text
-from gpunet.errors import DivergenceError
+from gpunet.errors import DivergenceError, OtherRunError
 
 from . import options
 from .interruption import Interruption
@@ -62,6 +63,7 @@ def command(
     interruption = click.get_current_context().with_resource(Interruption())
     from gpunet import sources
     from gpunet.core.labels import listed
+    from gpunet.data import Dataset
     from gpunet.io import model_file
     from gpunet.io.destination import claim
     from gpunet.model import Model
@@ -72,17 +74,19 @@ def command(
     for source in map(str, filter(None, (data, test_data, network, layers))):
         if out and out.is_file() and Path(source).is_file() and out.samefile(source):
             raise click.UsageError(f"--out would replace {source}. Give the model another name.")
-    state = model_file.read(start, options.custom_layers(layers)) if start else None
-    data = sources.source_for(state, data)
-    material = sources.for_training(
+    first_state = model_file.read(start, options.custom_layers(layers)) if start else None
+    data = sources.source_for(first_state, data)
+    reading = {name: settings.pop(name) for name in options.READING}
+    load = partial(
+        sources.for_training,
         data,
         test=test_data,
         seed=seed,
         preparation=prepare,
-        like=state,
-        report=note,
-        **{name: settings.pop(name) for name in options.READING},
+        like=first_state,
+        **reading,
     )
+    material = load(report=note)
     train, test = material.dataset.train, material.dataset.test
     validation = material.dataset.validation
     between = f", {len(validation):,} to validate" if validation else ""
@@ -94,13 +98,34 @@ def command(
         shown = [f"{name} ({counts[name]:,})" for name in material.dataset.classes]
         note(f"Classes, with their training samples: {listed(shown, 100)}")
     name = f"{start.stem}-tuned" if start else network or material.suited_network
-    state = material.to_tune(state) if state else material.untrained(name, seed)
+
+    def model_for(material: sources.Material) -> Model:
+        state = material.to_tune(first_state) if first_state else material.untrained(name, seed)
+        return Model(state, device=device, engine=engine, seed=seed)
+
+    def fit(model: Model, parts: Dataset, checkpoint: Path) -> Reporter:
+        watched, scored = (
+            (parts.validation, "validation") if parts.validation else (parts.test, "test")
+        )
+        with bar() as show:
+            model.fit(
+                parts.train.inputs,
+                parts.train.labels,
+                recipe=recipe or ("fine-tune" if start else "fast"),
+                input_range=input_range,
+                held_out=(watched.inputs, watched.labels) if watched else None,
+                checkpoint=checkpoint,
+                resume=resume,
+                progress=(reporter := Reporter(show, model.classes is not None, scored=scored)),
+                **settings,
+            )
+        return reporter
+
+    model = model_for(material)
     chosen = "" if start or network else ", chosen to suit the data"
-    note(f"Network: {start or name}, {state.network.parameters:,} parameters{chosen}")
-    model = Model(state, device=device, engine=engine, seed=seed)
+    note(f"Network: {start or name}, {model.network.parameters:,} parameters{chosen}")
     note(f"Device: {model.engines.note}")
 
-    classes, watched = model.classes is not None, validation or test
     with claim(out, Path(name).name.removesuffix(".py"), resume) as destination:
         interruption.destination = destination
         if resume and not destination.checkpoint.exists():
@@ -108,22 +133,16 @@ def command(
         if not resume and (earlier := destination.set_aside()):
             note(f"Starting afresh. The checkpoint of an unfinished run is now {earlier}.")
         try:
-            with bar() as show:
-                model.fit(
-                    train.inputs,
-                    train.labels,
-                    recipe=recipe or ("fine-tune" if start else "fast"),
-                    input_range=input_range,
-                    held_out=(watched.inputs, watched.labels) if watched else None,
-                    checkpoint=destination.checkpoint,
-                    resume=resume,
-                    progress=(
-                        reporter := Reporter(
-                            show, classes, scored="validation" if validation else "test"
-                        )
-                    ),
-                    **settings,
-                )
+            try:
+                reporter = fit(model, material.dataset, destination.checkpoint)
+            except OtherRunError as refusal:
+                # A run that began in format 1 may have held out other samples. It keeps them.
+                model, test = model_for(material := load(grouped=False)), material.dataset.test
+                try:
+                    reporter = fit(model, material.dataset, destination.checkpoint)
+                except OtherRunError:
+                    raise refusal from None
+                note("The run kept its earlier split, which may have copies on both sides.")
         except DivergenceError:
             destination.checkpoint.unlink(missing_ok=True)  # it would only diverge again
             raise
@@ -149,6 +168,6 @@ def command(
         )
     say(f"Trained in {last.seconds:.1f} s on {model.device}, at {speed:,.0f} samples/s")
     if scores:
-        say(f"Test error: {error_text(scores['test_error'], classes)}")
+        say(f"Test error: {error_text(scores['test_error'], model.classes is not None)}")
         print_context(scores)
     say(f"Saved {saved}")

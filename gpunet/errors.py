@@ -53,3 +53,7 @@ class MissingExtraError(GpunetError, ImportError):
 
 class WorkerError(GpunetError, RuntimeError):
     """A sweep lost its workers, or cannot reach them."""
+
+
+class OtherRunError(SettingError):
+    """A checkpoint that belongs to other data or settings."""

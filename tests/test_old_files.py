@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from examples import refusal, run
 from reference import distance
 
 import gpunet
@@ -79,3 +80,13 @@ def test_a_model_of_format_1_takes_its_columns_by_name():
     model = gpunet.load(FOLDER / "quantities.safetensors")
     frame = pd.DataFrame(EXPECTED["features"], columns=[*"wxyz"])
     assert model.predict(frame[[*"zyxw"]]) == pytest.approx(EXPECTED["values"], 1e-6)
+
+
+def test_a_run_of_format_1_on_a_table_with_copies_keeps_its_split(tmp_path):
+    shutil.copy(FOLDER / "copies.safetensors.checkpoint", tmp_path)
+    out = tmp_path / "copies.safetensors"
+    command = "train", "--data", FOLDER / "copies.csv", "--network", "mlp-3", "--out", out
+    assert "epochs" in refusal(*command, "--resume", "--epochs", 7)
+    assert "earlier split" in run(*command, "--resume", "--epochs", 6).stderr
+    finished = gpunet.load(FOLDER / "copies.safetensors")
+    assert distance(gpunet.load(out).parameters, finished.parameters) < 1e-5

@@ -112,12 +112,16 @@ def dataset(
         notes += ["--test-data replaces any test folder of the data."] * (train.unit == "file")
     elif not (tested := conformed(own and read("test", following), source)):
         tested, validation = validation, None
+    if not request.grouped:
+        validation = None
     if tested and holdout is not None:
         notes.append("There is a test set, so --holdout does nothing.")
     record: HeldOut = {}
     if test is not None or not tested:
         share = 0 if tested else holdout
-        train, held_out, record, note = split.for_testing(train, seed, share, tuned)
+        train, held_out, record, note = split.for_testing(
+            train, seed, share, tuned, request.grouped
+        )
         tested, notes = (tested, notes) if tested else (held_out, [*notes, note])
     if part.encoding and not request.encoding:
         from gpunet.preprocessing.columns.encoding import learn, summary

@@ -46,6 +46,7 @@ class Request:
     encoding: Encoding | None = None  # of the model or the training table, for a table to follow
     classes: Sequence[int | str] | None = None  # the same
     survey: Callable[[list[tuple[str, Path]]], Shape | None] | None = None  # of (class, file)
+    grouped: bool = True  # False, for a run begun in format 1: no groups, and no validation part
 
     def __post_init__(self) -> None:
         if self.task not in (None, "classify", "regress"):

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,18 +35,20 @@ def hold_out(samples: Samples, share: float, seed: int) -> tuple[Samples, Sample
 
 
 def for_testing(
-    samples: Samples, seed: int, share: float | None, tuned: HeldOut | None
+    samples: Samples, seed: int, share: float | None, tuned: HeldOut | None, grouped: bool
 ) -> tuple[Samples, Samples, HeldOut, str]:
     """(kept, held out, the record of that, a note). `tuned` is a trained model's own record."""
     prints, held = _fingerprints(samples.inputs), np.zeros(len(samples), bool)
     advice = "Name a test set with --test-data."
+    linked = samples if grouped else replace(samples, groups=None)
+    identities = prints if grouped else np.arange(len(prints), dtype=np.uint64)
     if share == 0:
         note = "All samples are trained on, so there is no test error."
     elif tuned and (before := _unseen(samples, prints, [tuned])) is not None:
         held, note = before, "The model learnt from this data. The same samples are held out."
     elif tuned is not None and share is None and len(samples) < FEW_TO_TUNE:
         note = f"There are too few samples to hold any out. {advice}"
-    elif not (held := _choose(samples, prints, share or TEST_SHARE, seed)).any():
+    elif not (held := _choose(linked, identities, share or TEST_SHARE, seed)).any():
         note = f"No class has two independent samples, so none is held out. {advice}"
     else:
         note = (

@@ -16,7 +16,7 @@ import numpy as np
 
 from gpunet.core.loss_choice import named_loss
 from gpunet.core.state import Epoch
-from gpunet.errors import SettingError
+from gpunet.errors import OtherRunError
 from gpunet.io import storage
 from gpunet.io.model_file import describe, epochs_of, frozen, revive
 from gpunet.losses import LOSSES
@@ -84,7 +84,7 @@ class Checkpoint:
                 )
                 _check(run, epochs, problem)
                 return run, epochs
-        raise SettingError(
+        raise OtherRunError(
             f"{self._path} is from another run. It differs in: {'; '.join(differences)}. "
             "Use the same data and settings, or start afresh without resuming."
         )

@@ -23,6 +23,9 @@ _USUAL_BATCH = 64
 _COMPILING_PAYS = 300_000_000
 """Connections that take NumPy about as long as it takes to compile a small network."""
 
+_NUMPY_CALL = 5_000_000
+"""What one call's overhead is worth in them."""
+
 
 class Engines:
     """A network's engines on the device that `device` and `engine` ask for.
@@ -68,7 +71,8 @@ class Engines:
             if self.backend.name != "cpu":  # still, after the check
                 return engine
         if self._on_numpy:
-            self._on_numpy = max(0, self._on_numpy - batch_size * self._network.connections)
+            work = batch_size * self._network.connections + _NUMPY_CALL
+            self._on_numpy = max(0, self._on_numpy - work)
         return self._array if self._on_numpy else self._compiled
 
     @property

@@ -71,7 +71,7 @@ class CpuBackend(Backend):
             case "convolve" | "input_gradient" | "im2col" | "col2im", _:
                 return getattr(convolution, node.op)(*operands, node.detail)
             case "kernel_gradient", [x, dy]:
-                return convolution.kernel_gradient(x, dy, node.detail, len(node.shape))
+                return convolution.kernel_gradient(x, dy, node.detail, node.shape)
             case "call", _:
                 read_only = (np.broadcast_to(x, x.shape) for x in operands)
                 node.detail(out := self.zeros(node.shape), *read_only)

@@ -10,8 +10,8 @@ from pathlib import Path
 from timing import Row
 from with_command import PROGRAM
 
-FLAGS = "--network lenet5 --epochs 3 --batch-size 64 --lr 0.007 --distort 0.5"
-"""For both: with these, three epochs reach 99%. Without distortions, four do not."""
+FLAGS = "--network lenet5 --epochs 4 --batch-size 64 --lr 0.007 --distort 0.5"
+"""For both: three such epochs end on either side of 99%, by rounding."""
 
 HELP_RUNS = 9
 

@@ -129,7 +129,7 @@ def _machine(machine: Row) -> str:
         for name, metadata in machine["libraries"].items()
     ]
     table = _table(["library", "version", "float32 matrix product, GFLOP/s"], rows)
-    return f"{machine['device']}, {machine['cores']} cores, Python {machine['python']}\n\n{table}"
+    return f"{machine['device']}, Python {machine['python']}\n\n{table}"
 
 
 def _summary(entries: list[Row], peak: float) -> str:

@@ -20,6 +20,9 @@ from gpunet.optimizers import Optimizer
 _LARGEST_MICRO_BATCH = 4_000_000
 """In activations. Samples so large have rows long enough for vectors, and go one at a time."""
 
+_WHOLE_BATCH = 128
+"""A larger one's inputs would not stay in cache while the weights pass by."""
+
 _CUSTOM_SAMPLES, _CUSTOM_UNITS = 128, 300_000
 """The most that a user's layer gets at once: enough to hide the call, and still in cache."""
 
@@ -39,9 +42,9 @@ _TRAINING_ROLES = {
 def micro_batch(network: Network, lanes: int, samples: int, training: bool = False) -> int:
     """A vector's worth of samples unless the idle lanes would cost more than one at a time.
 
-    Two vectors halve the reading of weights, where those outweigh the activations. If they do by
-    far, a small batch stays whole: the workers then share out its units, and each reads the
-    weights that it has updated itself.
+    Two vectors halve the reading of weights, where those outweigh the activations. A batch that
+    they outweigh several times over stays whole: the workers then share out its units, and each
+    reads the weights that it has updated itself.
     """
     vectors = math.ceil(samples / lanes)
     alone = sum(_slowdown(stage, lanes) * stage.connections for stage in network.stages)
@@ -52,7 +55,7 @@ def micro_batch(network: Network, lanes: int, samples: int, training: bool = Fal
     if any(isinstance(layer, Custom) for layer in network.layers):
         most = min(samples // 2, _CUSTOM_UNITS // network.units, _CUSTOM_SAMPLES)
         return max(lanes, 1 << most.bit_length() >> 1)
-    if training and vectors <= 4 and network.parameters > 100 * network.units:
+    if training and samples <= min(_WHOLE_BATCH, network.parameters / (3 * network.units)):
         return vectors * lanes
     return min(vectors, 2) * lanes if network.parameters > 16 * network.units else lanes
 

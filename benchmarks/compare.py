@@ -122,7 +122,7 @@ def main(
     results, began = report.read(stem), time.perf_counter()
     with closing(Arena(device, *((3, 0.05) if quick else (5, 0.12)))) as arena:
         if cases:
-            results["machine"] = _machine(arena)
+            results["machine"] = with_best_products(_machine(arena), results.get("machine"))
         for case in cases:
             chosen = ("gpunet", *libraries)
             field = [each for each in entrants(case, results) if each.host.library in chosen]
@@ -140,6 +140,16 @@ def main(
         results["commands"] = commands.measure(device, data, rounds=1 if quick else 3)
         report.save(stem, results)
     click.echo(report.write(stem, results))
+
+
+def with_best_products(machine: Row, earlier: Row | None) -> Row:
+    """A slow moment in a later run must not raise the earlier cases' shares of the peak."""
+    if earlier and earlier["device"] == machine["device"]:
+        for name, library in machine["libraries"].items():
+            if "matmul_flops" in library:
+                before = earlier["libraries"].get(name, {}).get("matmul_flops", 0)
+                library["matmul_flops"] = max(library["matmul_flops"], before)
+    return machine
 
 
 def _machine(arena: Arena) -> Row:

@@ -51,6 +51,12 @@ def view(node: Tensor, x: Array) -> Array:
     return x[(*picks, ...)]
 
 
+def interior(pad: Tensor, padded: Array) -> Array:
+    """The view of a "pad" node's array in which its operand lies."""
+    corner, shape = pad.detail[0], pad.operands[0].shape
+    return padded[*(slice(a, a + n) for a, n in zip(corner, shape, strict=True))]
+
+
 class Backend(ABC):
     """One device and its array module."""
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from gpunet.backend.base import Array, Plan, locate, view
+from gpunet.backend.base import Array, Plan, interior, locate, view
 from gpunet.backend.cupy.launches import Launches
 from gpunet.backend.tensor import ELEMENTWISE, LEAVES, VIEWS, Assignment, Tensor, in_order, splits
 
@@ -62,13 +62,8 @@ class _Lowering:
             case "convolve" | "kernel_gradient" | "input_gradient" | "im2col" | "col2im", _:
                 return getattr(launches, node.op)(*operands, node.detail, out)
             case "pad", [x]:
-                before, value = node.detail
-                out.fill(value)  # once: nothing else writes to it
-                launches.apply(
-                    "copy",
-                    x,
-                    out=out[*(slice(a, a + n) for a, n in zip(before, x.shape, strict=True))],
-                )
+                out.fill(node.detail[1])  # once: nothing else writes to it
+                launches.apply("copy", x, out=interior(node, out))
                 return out
             case "call", _:
                 launches.record(node.detail, out, *operands)

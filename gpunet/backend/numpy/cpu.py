@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpunet.backend import processor
-from gpunet.backend.base import Array, Backend, Plan, locate, to_host, view
+from gpunet.backend.base import Array, Backend, Plan, interior, locate, to_host, view
 from gpunet.backend.numpy import blas, convolution
 from gpunet.backend.tensor import ELEMENTWISE, VIEWS, Assignment, Tensor, in_order
 
@@ -64,9 +64,8 @@ class CpuBackend(Backend):
             case "take", [x, places]:
                 return x.take(places)
             case "pad", [x]:
-                before, value = node.detail
-                padded = np.full(node.shape, value, x.dtype)
-                padded[*(slice(a, a + n) for a, n in zip(before, x.shape, strict=True))] = x
+                padded = np.full(node.shape, node.detail[1], x.dtype)
+                interior(node, padded)[...] = x
                 return padded
             case "convolve" | "input_gradient" | "im2col" | "col2im", _:
                 return getattr(convolution, node.op)(*operands, node.detail)

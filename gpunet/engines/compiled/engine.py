@@ -87,14 +87,15 @@ class CompiledTrainer(Trainer):
     def __init__(self, engine: CompiledEngine, job: Job, models: int) -> None:
         self._engine, self._job = engine, job
         self._states: list[list[Array]] = [[] for _ in range(models)]
+        self._compiled_for: Descent | None = None
 
     def set_data(self, inputs: Array, targets: Array) -> None:
         job, put = self._job, self._engine.backend.put
         self._data = {"inputs": put(inputs), "targets": put(targets)}
         data = job.transform, inputs.dtype, job.loss, targets.ndim == 1
-        self._program = self._engine.descent(
-            Descent(*data, job.batch_size, job.optimizer, job.warp_terms)
-        )
+        descent = Descent(*data, job.batch_size, job.optimizer, job.warp_terms)
+        if descent != self._compiled_for:
+            self._program, self._compiled_for = self._engine.descent(descent), descent
 
     def set_state(self, model: int, state: Array) -> None:
         self._states[model] = list(map(_aligned, state))

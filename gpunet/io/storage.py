@@ -29,6 +29,8 @@ MAX_HEADER_BYTES = 32 << 20
 MAX_HEADER_VALUES = 1_500_000
 """Parsed JSON takes many times the room of its text, so its values are counted first."""
 
+_KINDS = "model", "checkpoint", "line reader"
+
 _KEY = "gpunet"
 """The only metadata key: safetensors writes several in a random order."""
 
@@ -160,7 +162,7 @@ def _metadata(path: Path, kind: str, header: Mapping[str, str]) -> dict[str, Any
             f"{path} has format version {metadata['version']}, and this gpunet reads up to "
             f"{FORMAT_VERSION}. Upgrade gpunet."
         )
-    if metadata["format"] not in ("model", "checkpoint") or metadata["version"] < 1:
+    if metadata["format"] not in _KINDS or metadata["version"] < 1:
         raise ValueError("its format is unknown")
     if metadata["format"] != kind:
         raise ModelFileError(f"{path} is a {metadata['format']}, not a {kind}.")

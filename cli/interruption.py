@@ -7,7 +7,7 @@ import sys
 from types import FrameType
 from typing import TYPE_CHECKING, Self
 
-from gpunet.errors import WriteError
+from gpunet.errors import CudaError, WriteError
 
 from .output import note
 
@@ -33,10 +33,13 @@ class Interruption:
 
     def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
         kept = self.destination and self.destination.checkpoint.exists()
+        way_on = f"To continue: {shlex.join(self._command())}"
         if isinstance(failure, SystemExit) or (kept and isinstance(failure, WriteError)):
-            note(f"Stopped. To continue: {shlex.join(self._command())}")
+            note(f"Stopped. {way_on}")
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
+        if kept and isinstance(failure, CudaError):
+            raise CudaError(f"{failure} {way_on}") from failure
 
     @staticmethod
     def _stop(number: int, frame: FrameType | None) -> None:

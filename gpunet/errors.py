@@ -35,6 +35,10 @@ class DeviceError(GpunetError, RuntimeError):
     """The GPU that was asked for is missing or does not work."""
 
 
+class CudaError(DeviceError):
+    """A GPU failed while it worked. After most such errors, CUDA works only in a new process."""
+
+
 class ModelFileError(GpunetError, ValueError):
     """A model or checkpoint cannot be read or written."""
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpunet.backend.base import Array, to_host
+from gpunet.backend.base import Array, device_of, to_host
 from gpunet.backend.locks import ForkSafeLock
 from gpunet.core import targets
 from gpunet.core.loss_choice import named_loss, usual_loss
@@ -249,7 +249,8 @@ class Model(Predictor):
 
         LeNet-5 gives one window per 4 pixels.
         """
-        return beside(pictures, scanning.scan(self.state, self.engines, pictures, input_range))
+        with device_of(pictures):
+            return beside(pictures, scanning.scan(self.state, self.engines, pictures, input_range))
 
     def scaling_for(self, samples: Any) -> Scaling:
         """The scaling that these samples get: the trained model's own, or one that suits them."""

@@ -122,6 +122,7 @@ def test_wishes_that_make_no_sense(device, engine, message):
 def test_missing_cupy_names_the_build_for_the_driver(monkeypatch, driver, build):
     monkeypatch.setattr(devices, "driver_version", lambda: driver)
     monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.setattr("importlib.metadata.distributions", list)
     assert_refused(f"CuPy, which is not installed. Run: pip install .cupy-{build}")
 
 
@@ -166,13 +167,30 @@ def test_what_fails_only_at_its_first_use(cupy, monkeypatch, name, error, reason
     assert_refused(reason)
 
 
+@pytest.mark.parametrize(
+    ("driver", "present", "advice"),
+    [
+        (13000, "cupy-cuda12x", 'pip install "cupy-cuda12x'),
+        (13000, "cupy-cuda13x", 'pip install "cupy-cuda13x'),
+        (12040, "cupy-cuda13x", 'pip uninstall -y cupy-cuda13x && pip install "cupy-cuda12x'),
+        (13000, "cupy", 'pip uninstall -y cupy && pip install "cupy-cuda13x'),
+        (13000, "cupy-cuda12x cupy-cuda13x", "pip uninstall -y cupy-cuda12x cupy-cuda13x && pip"),
+    ],
+)
+def test_the_advice_never_leaves_two_cupys(cupy, monkeypatch, driver, present, advice):
+    installed = [SimpleNamespace(name=name) for name in ("numpy", *present.split())]
+    monkeypatch.setattr("importlib.metadata.distributions", lambda: installed)
+    monkeypatch.setattr(devices, "driver_version", lambda: driver)
+    monkeypatch.setattr(cupy, "matmul", failing(ImportError("libcublas.so.12: cannot open")))
+    assert_refused(f"lacks a CUDA library .* Run: {advice}")
+
+
 def test_gpus_are_chosen_by_number(emulated, cupy):
     emulated.devices = 2
     engines = Engines(SMALL, "gpu:1", "array")
     assert engines.note == "gpu:1 (CUDA emulator, 8 GiB)"
     with engines.backend.active():
         assert cupy.cuda.runtime.getDevice() == 1
-    assert cupy.cuda.runtime.getDevice() == 0
     with pytest.raises(DeviceError, match=r"There is no gpu:2\. Use gpu:0, gpu:1"):
         Engines(SMALL, "gpu:2")
 

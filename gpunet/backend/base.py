@@ -3,12 +3,13 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpunet.backend.cupy.driver import selected
 from gpunet.backend.tensor import Assignment, Tensor, argument
 
 Array: TypeAlias = Any
@@ -26,10 +27,22 @@ def array_module(array: Array) -> Any:
     return sys.modules["cupy"] if on_gpu(array) else np
 
 
+def device_of(array: Array) -> AbstractContextManager[object]:
+    """The context in which to compute with a caller's array, which may be on any GPU."""
+    return selected(array.device.id) if on_gpu(array) else nullcontext()
+
+
 def to_host(array: Array) -> Array:
     if type(array) is np.ndarray:
         return array
-    return array.get() if on_gpu(array) else np.asarray(array)
+    with device_of(array):
+        return array.get() if on_gpu(array) else np.asarray(array)
+
+
+def take(array: Array, rows: Array) -> Array:
+    """These rows of a caller's array, on its own device."""
+    with device_of(array):
+        return array[rows]
 
 
 def locate(leaf: Tensor, arrays: Mapping[str, Array]) -> Array:
@@ -88,11 +101,11 @@ class Backend(ABC):
 
     @abstractmethod
     def put(self, array: Array) -> Array:
-        """A host or device array on this device, contiguous; not copied if it already is."""
+        """A host or GPU array on this device, contiguous; not copied if it already is."""
 
     def evaluate(self, record: Callable[..., Iterable[Tensor]], *arrays: Array) -> list[Array]:
         """Compute, once, the tensors that `record` makes of a tensor for each of these arrays."""
-        given = {f"operand{n}": self.put(x.astype(self.dtype)) for n, x in enumerate(arrays)}
+        given = {f"operand{n}": self.put(x).astype(self.dtype) for n, x in enumerate(arrays)}
         values = list(
             record(*(argument(name, x.shape) for name, x in zip(given, arrays, strict=True)))
         )

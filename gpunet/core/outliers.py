@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpunet.backend.base import Array, to_host
+from gpunet.backend.base import Array, take, to_host
 from gpunet.core.scaling import Pixels, Scaling
 
 _SAMPLES = 4096
@@ -35,7 +35,7 @@ def learn(
         return None
     count = min(len(stored), _SAMPLES, max(256, _VALUES // stored.shape[1]))
     rows = np.linspace(0, len(stored) - 1, count).astype(int)
-    low, high = np.quantile(_traits(scaling, stored[rows]), (_TAIL, 1 - _TAIL), axis=0)
+    low, high = np.quantile(_traits(scaling, take(stored, rows)), (_TAIL, 1 - _TAIL), axis=0)
     if earlier:
         low, high = np.minimum(low, earlier.low), np.maximum(high, earlier.high)
     else:

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 from gpunet.backend.base import Backend
 from gpunet.backend.cupy import devices
+from gpunet.backend.cupy.driver import summary
 from gpunet.backend.locks import ForkSafeLock
 from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.core.network import Network
@@ -112,7 +113,7 @@ class Engines:
 
             return CompiledEngine(self._network, self.backend)
         except (ImportError, OSError) as error:
-            cause = f"does not load ({devices.summary(error)})"
+            cause = f"does not load ({summary(error)})"
             self._without_llvmlite(cause)
             warnings.warn(f"NumPy runs, slowly: llvmlite {cause}", RuntimeWarning, stacklevel=2)
             return self._array

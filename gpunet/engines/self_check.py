@@ -12,6 +12,7 @@ import numpy as np
 from gpunet.backend import cache
 from gpunet.backend.base import Array, to_host
 from gpunet.backend.cupy import devices
+from gpunet.backend.cupy.driver import summary
 from gpunet.backend.geometry import framed, volume
 from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.core.network import Network
@@ -85,7 +86,7 @@ class Trial:
         except Exception as error:  # from the compiler, the driver, cuBLAS or a user's layer
             raise DeviceError(
                 f"On {engine.backend.name} the {engine.name} engine fails "
-                f"({devices.summary(error)}). Use --device cpu."
+                f"({summary(error)}). Use --device cpu."
             ) from error
         with np.errstate(all="ignore"):
             ratios = [

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpunet.backend.base import Array, to_host
+from gpunet.backend.base import Array, device_of, to_host
 from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.core import scaling, targets
 from gpunet.core.loss_choice import usual_loss
@@ -40,12 +40,13 @@ class Inputs:
         if type(samples) is not np.ndarray and is_frame(samples):
             samples = features_of(state, samples)
         samples, stated = numeric(samples), scaling.valid_range(stated)
-        own = state.scaling or scaling.infer(
-            samples, state.network.input_shape, state.scaling_kind, stated, training
-        )
-        samples = arrange(samples, own.shape)
         try:
-            own.check(samples, stated)
+            with device_of(samples):
+                own = state.scaling or scaling.infer(
+                    samples, state.network.input_shape, state.scaling_kind, stated, training
+                )
+                samples = arrange(samples, own.shape)
+                own.check(samples, stated)
         except FarFeatureError as error:
             if not state.encoding:
                 raise
@@ -60,7 +61,8 @@ class Inputs:
         return self.scaling.transform
 
     def stored(self, part: slice = slice(None)) -> Array:
-        return self.scaling.store(self.samples[part], self.stated)
+        with device_of(self.samples):
+            return self.scaling.store(self.samples[part], self.stated)
 
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
         return ((part, self.stored(part)) for part in chunks(self.samples))

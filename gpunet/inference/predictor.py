@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpunet.backend.base import Array, array_module, on_gpu
+from gpunet.backend.base import Array, array_module, device_of, on_gpu
 from gpunet.core.scaling import Range
 from gpunet.core.targets import Classes, labels_for
 from gpunet.errors import SettingError
@@ -102,6 +102,8 @@ def _winners(probabilities: Array, confidence: Array) -> tuple[Array, Array]:
 
 
 def beside(samples: Any, result: Array) -> Array:
-    """A host result as the kind of array that the samples came in."""
-    moves = on_gpu(samples) and result.dtype.kind != "U"
-    return array_module(samples).asarray(result) if moves else result
+    """A host result as the kind of array that the samples came in, and on their GPU."""
+    if not on_gpu(samples) or result.dtype.kind == "U":
+        return result
+    with device_of(samples):
+        return array_module(samples).asarray(result)

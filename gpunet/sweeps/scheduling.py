@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from gpunet.core.state import ModelState
 from gpunet.data.reading import Report
 from gpunet.engines.choice import Engines
+from gpunet.errors import CudaError
 from gpunet.sweeps import pools, work
 from gpunet.sweeps.grid import Cell
 from gpunet.sweeps.pools import Pool
@@ -39,7 +40,7 @@ def complete(
         f"of which {len(results):,} are in {out} already"
     )
     if missing:
-        with _pool(shared, missing, device, workers, scheduler, report) as pool:
+        with _resumable(), _pool(shared, missing, device, workers, scheduler, report) as pool:
             report(f"Workers: {pool.size or 'none yet; waiting for one to join'}")
             for outcomes in pool.each(work.run, list(_groups(missing, pool))):
                 for outcome in outcomes:
@@ -47,6 +48,14 @@ def complete(
                     line = _line(*asked[outcome.name], results[outcome.name])
                     report(f"{len(results)}/{len(asked)}  {line}")
     return results, len(missing)
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except CudaError as error:
+        raise CudaError(f"{error} {pools.KEPT}") from error
 
 
 def _pool(

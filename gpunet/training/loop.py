@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from gpunet.backend.base import Array
+from gpunet.backend.base import Array, take
 from gpunet.core.scaling import InputTransform
 from gpunet.engines.base import Engine, Job, Steps
 from gpunet.engines.choice import Engines
@@ -83,7 +83,7 @@ def train(
                     trainer.set_state(model, state)
             if streamed:
                 rows = np.stack([each.samples for each in steps])
-                trainer.set_data(inputs[rows.ravel()], targets[rows.ravel()])
+                trainer.set_data(take(inputs, rows.ravel()), targets[rows.ravel()])
                 local = np.arange(rows.size, dtype=np.int32).reshape(rows.shape)
                 steps = [replace(each, samples=own) for each, own in zip(steps, local, strict=True)]
             losses = trainer.run(steps)
@@ -131,7 +131,7 @@ def _with_step_sizes(
     size = min(optimizer.samples, len(inputs))
     rows = _random(run.seed, _CURVATURE, epoch).choice(len(inputs), size, replace=False)
     engines.recorded.load(run.state[0])
-    h = engines.recorded.curvature(transform, run.recipe.loss, inputs[rows], targets[rows])
+    h = engines.recorded.curvature(transform, run.recipe.loss, take(inputs, rows), targets[rows])
     state = run.state.copy()
     state[1, : len(h)] = 1 / (optimizer.mu + h)
     return state

@@ -27,8 +27,10 @@ def installed(**limits):
     hidden = {name: sys.modules.pop(name) for name in names}
     sys.modules["cupy"] = cupy
     try:
-        with mock.patch(
-            "gpunet.backend.cupy.devices.driver_version", cupy.cuda.runtime.driverGetVersion
+        package = "gpunet.backend.cupy"
+        with (
+            mock.patch(f"{package}.devices.driver_version", cupy.cuda.runtime.driverGetVersion),
+            mock.patch(f"{package}.driver.has_context", lambda index: index in machine.opened),
         ):
             yield cupy
     finally:

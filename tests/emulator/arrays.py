@@ -57,6 +57,16 @@ def wrap(result):
     return ndarray(result)
 
 
+def require_here(*values):
+    """A kernel reaches only the selected GPU's memory."""
+    for value in values:
+        if isinstance(value, ndarray) and value.device.id != machine.current:
+            raise ValueError(
+                f"The device where the array resides ({value.device.id}) is different from the "
+                f"current device ({machine.current})."
+            )
+
+
 def on_device(function, parameters=None, operands=1):
     """A NumPy function for device arrays. Its first `operands` arguments may not be lists."""
     names = None if parameters is None else parameters.split()
@@ -71,7 +81,9 @@ def on_device(function, parameters=None, operands=1):
             if isinstance(argument, ndarray) and argument._values is result:
                 machine.launches += function.__name__ not in ("ascontiguousarray", "astype")
                 return argument
-        machine.launches += allocation_of(result) is None
+        if allocation_of(result) is None:
+            require_here(*arguments, *keywords.values())
+            machine.launches += 1
         return wrap(result)
 
     def quietly(*arguments, **keywords):
@@ -84,7 +96,8 @@ def on_device(function, parameters=None, operands=1):
 def download(array):
     machine.transfers += 1
     machine.synchronisations += 1
-    return array._values.copy()
+    with array.device:
+        return array._values.copy()
 
 
 def upload(values):
@@ -121,12 +134,15 @@ class ndarray:
 
     def __getitem__(self, key):
         result = self._values[index(key)]
-        machine.launches += allocation_of(result) is None
+        if allocation_of(result) is None:
+            require_here(self)
+            machine.launches += 1
         return wrap(result)
 
     def __setitem__(self, key, value):
         if isinstance(value, list | tuple):
             raise ValueError("non-scalar list cannot be used for fill")
+        require_here(self, value)
         machine.launches += 1
         self._values[index(key)] = unwrap(value)
 
@@ -158,7 +174,7 @@ class ndarray:
 
     @property
     def device(self):
-        return Device()
+        return Device(allocation_of(self._values).device)
 
     def get(self):
         return download(self)

@@ -3,16 +3,17 @@
 from types import SimpleNamespace
 
 from .build import CompileException
-from .machine import DEFAULT_SHARED, OutOfMemoryError, machine
+from .machine import DEFAULT_SHARED, CUDARuntimeError, OutOfMemoryError, machine
 
 __all__ = ["Device", "compiler", "get_current_stream", "memory", "nvrtc", "runtime"]
 __all__ += ["set_allocator"]
 
-_selected = [0]
 
-
-class CUDARuntimeError(RuntimeError):
-    pass
+def _select(device):
+    if not 0 <= device < machine.devices:
+        raise CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+    machine.current = device
+    machine.opened.add(device)
 
 
 def _synchronize():
@@ -21,19 +22,17 @@ def _synchronize():
 
 class Device:
     def __init__(self, device=None):
-        self.id = _selected[-1] if device is None else int(device)
+        self.id = machine.current if device is None else int(device)
 
     def __enter__(self):
-        _selected.append(_selected[-1])
+        self._earlier = machine.current
         return self.use()
 
     def __exit__(self, *error):
-        _selected.pop()
+        _select(self._earlier)
 
     def use(self):
-        if not 0 <= self.id < machine.devices:
-            raise CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
-        _selected[-1] = self.id
+        _select(self.id)
         return self
 
     def synchronize(self):
@@ -54,7 +53,8 @@ class Device:
 
     @property
     def mem_info(self):
-        return machine.memory, machine.memory
+        with self:
+            return machine.memory, machine.memory
 
 
 def get_current_stream():
@@ -83,8 +83,9 @@ runtime = SimpleNamespace(
     CUDARuntimeError=CUDARuntimeError,
     deviceSynchronize=_synchronize,
     driverGetVersion=lambda: 12090,
-    getDevice=lambda: _selected[-1],
+    getDevice=lambda: machine.current,
     getDeviceCount=lambda: machine.devices,
     getDeviceProperties=_properties,
     runtimeGetVersion=lambda: 12090,
+    setDevice=_select,
 )

@@ -19,6 +19,10 @@ class KernelFault(RuntimeError):
     """A launch that a GPU would refuse, or a kernel that did something undefined."""
 
 
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
 class OutOfMemoryError(MemoryError):
     """An allocation was larger than the device."""
 
@@ -36,6 +40,12 @@ class Machine:
     memory: int = 8 << 30
     compute_capability: str = "90"
     devices: int = 1
+    current: int = 0
+    """The selected GPU. None of them can reach another's memory."""
+    opened: set = field(default_factory=set)
+    """The GPUs that have been selected or allocated on."""
+    fails_after: float = math.inf
+    """So many launches succeed."""
     interpret: bool = False
     traces: list = field(default_factory=list)
     launches: int = 0
@@ -61,6 +71,8 @@ class Allocation:
 
     def __init__(self, size):
         self.size, self.room = size, (size // PAGE + 2) * PAGE
+        self.device = machine.current
+        machine.opened.add(self.device)
         self.spare = self.pool[self.room]
         self.pages, address = self.mapping = self.spare.pop() if self.spare else self.map()
         self.start = PAGE + self.room - (size + 15) // 16 * 16
@@ -111,6 +123,10 @@ def launch(source, name, grid, block, shared, slots, arrays):
     grid, block = ([max(n, 1) for n in (*sizes, 1, 1)[:3]] for sizes in (grid, block))
     if math.prod(block) > 1024 or block[2] > 64 or max(grid[1:]) > 65535:
         raise KernelFault(f"{name}: invalid grid {grid} or block {block}")
+    if machine.launches >= machine.fails_after:
+        raise CUDARuntimeError("cudaErrorLaunchTimeout: the launch timed out and was terminated")
+    if any(allocation_of(array).device != machine.current for array in arrays):
+        raise KernelFault(f"{name}: an argument is on another GPU")
     machine.launches += 1
     machine.kernels[name] += 1
     if machine.interpret:

@@ -2,9 +2,11 @@
 
 import ctypes
 import os
-import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from gpunet.backend.cupy import driver
+from gpunet.backend.cupy.driver import summary
 from gpunet.backend.tensor import argument
 from gpunet.errors import DeviceError, LimitError
 
@@ -19,12 +21,9 @@ def driver_version() -> int:
 
     It asks the driver itself, because importing CuPy takes half a second.
     """
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return 0
     version = ctypes.c_int(0)
-    driver.cuDriverGetVersion(ctypes.byref(version))
+    with suppress(OSError):
+        driver.library().cuDriverGetVersion(ctypes.byref(version))
     return version.value
 
 
@@ -41,7 +40,7 @@ def gpu_count() -> int:
         if "InsufficientDriver" in str(error):
             raise DeviceError(
                 f"The NVIDIA driver runs CUDA {dotted(driver_version())}, which is too old for "
-                f"this CuPy. Update the driver, or uninstall CuPy and run: {_install()}"
+                f"this CuPy. Update the driver, or run: {_install()}"
             ) from error
         if "NoDevice" not in str(error):
             raise DeviceError(
@@ -77,20 +76,14 @@ def open_gpu(index: int) -> "GpuBackend":
     return backend
 
 
-def summary(error: Exception) -> str:
-    """The first line of a library's message that says anything."""
-    lines = (line.strip() for line in str(error).splitlines() if any(map(str.isalpha, line)))
-    return next(lines, type(error).__name__).rstrip(".")
-
-
 def _cupy() -> Any:
-    if not (driver := driver_version()):
+    if not (version := driver_version()):
         raise DeviceError(
             "There is no NVIDIA driver. Install it from nvidia.com/drivers, or use --device cpu."
         )
-    if driver < OLDEST_DRIVER:
+    if version < OLDEST_DRIVER:
         raise DeviceError(
-            f"The NVIDIA driver runs CUDA {dotted(driver)}, which is too old: gpunet needs "
+            f"The NVIDIA driver runs CUDA {dotted(version)}, which is too old: gpunet needs "
             f"{dotted(OLDEST_DRIVER)}. Update the driver."
         )
     try:
@@ -107,13 +100,31 @@ def _diagnosis(error: Exception) -> str:
     if isinstance(error, LimitError) or any(s in text for s in ("out of memory", "ALLOC_FAILED")):
         return "has no free memory. Stop the programs that hold it; nvidia-smi lists them."
     if any(sign in text for sign in ("gpu-architecture", "NO_BINARY_FOR_GPU", "NoKernelImage")):
-        return f"is not supported by this CUDA ({text}). Older GPUs need the cuda12 extra."
+        return f"is not supported by this CUDA ({text}). Older GPUs need: {_install(12)}"
     absent = ("libnvrtc", "nvrtc64", "nvrtc-builtins", "Failure finding", "CUDA headers")
     if isinstance(error, ImportError) or any(sign in str(error) for sign in absent):
         return f"lacks a CUDA library ({text}). Run: {_install()}"
     return f"does not work ({text}). Check it with nvidia-smi."
 
 
-def _install() -> str:
-    """Names CuPy itself, which works however gpunet was installed. [ctk] adds NVRTC and cuBLAS."""
-    return f'pip install "cupy-cuda{13 if driver_version() >= 13000 else 12}x[ctk]>=14"'
+def _install(newest: int = 13) -> str:
+    """The commands that leave one CuPy, for CUDA `newest` at most, with NVRTC and cuBLAS ([ctk]).
+
+    They name CuPy itself, which works however gpunet was installed. All its builds write the same
+    folder, so one that suits the driver stays, and any others go first.
+    """
+    newest = min(newest, driver_version() // 1000)
+    suitable = [f"cupy-cuda{major}x" for major in range(newest, OLDEST_DRIVER // 1000 - 1, -1)]
+    present = _cupy_builds()
+    build = next((name for name in suitable if name in present), suitable[0])
+    install = f'pip install "{build}[ctk]>=14"'
+    if present in ([], [build]):
+        return install
+    return f"pip uninstall -y {' '.join(present)} && {install}"
+
+
+def _cupy_builds() -> list[str]:
+    from importlib.metadata import distributions  # slow to import
+
+    names = {str(each.name).lower().replace("_", "-") for each in distributions()}
+    return sorted(name for name in names if name == "cupy" or name.startswith("cupy-cuda"))

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 
-from gpunet.backend.base import Array, Backend, Plan
+from gpunet.backend.base import Array, Backend, Plan, on_gpu, to_host
+from gpunet.backend.cupy.driver import selected
 from gpunet.backend.cupy.kernels import Kernel, paste_includes
 from gpunet.backend.cupy.launches import LOWER, Launches
 from gpunet.backend.cupy.lowering import lower
@@ -38,7 +39,7 @@ class GpuBackend(Backend):
     @contextmanager
     def active(self) -> Iterator[None]:
         try:
-            with self.xp.cuda.Device(self.index):
+            with selected(self.index):
                 yield
         except self.xp.cuda.memory.OutOfMemoryError as error:
             raise LimitError(f"{self.name} ({self.hardware}) is out of memory. {LOWER}") from error
@@ -49,4 +50,6 @@ class GpuBackend(Backend):
         return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
 
     def put(self, array: Array) -> Array:
+        if on_gpu(array) and array.device.id != self.index:
+            array = to_host(array)  # A direct copy would not wait for the other GPU's work.
         return self.xp.ascontiguousarray(self.xp.asarray(array))

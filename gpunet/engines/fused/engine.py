@@ -1,8 +1,9 @@
 """The fused engine: whole steps in one or two launches, for networks that fit shared memory."""
 
+import copy
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -41,6 +42,13 @@ class FusedEngine(Engine):
         self.kernel = cache(self._compile)
         self._weights = self.zeros(self.layout.size)
         self._loaded: Array = None
+
+    def limited(self, blocks: int, samples_per_block: int) -> Self:
+        """The same kernels in so few blocks, and such short launches, that a handful of samples
+        takes the paths that otherwise only a full GPU takes. It is for checks."""
+        engine = copy.copy(self)
+        engine.multiprocessors, engine.samples_per_block = blocks, samples_per_block
+        return engine
 
     def load(self, parameters: Array) -> None:
         if parameters is not self._loaded:

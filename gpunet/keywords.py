@@ -15,6 +15,7 @@ _COUNTERPARTS = {
     ("Conv", "maps"): "filters out_channels",
     ("Conv", "size"): "kernel_size pool_size",
     ("Conv", "stride"): "strides",
+    ("Dropout", "rate"): "p",
     ("mlp", "hidden"): "hidden_layer_sizes",
     ("Model", "network"): "hidden_layer_sizes",
     ("Model", "seed"): "random_state",

@@ -271,7 +271,7 @@ class Model(Predictor):
             assert state.scaling
             with self._lock:
                 y = prediction.forward(
-                    state, self.engines.pick(len(rows)), state.scaling.transform, rows
+                    state, self.engines.for_outputs(len(rows)), state.scaling.transform, rows
                 )
             return read(y)
         inputs = self._inputs(samples, input_range)

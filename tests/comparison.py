@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import assume
 
 from gpunet import Network
 from gpunet.backend.base import to_host
@@ -99,6 +100,6 @@ def check_steps(engine, case, optimizer, batch_size, distortion=None, count=11, 
         results.append((trainer.run([steps]), trainer.state(0) - start))
     (loss, change), (expected_loss, expected_change) = results
     assert loss == pytest.approx(expected_loss, rel=1e-4, abs=1e-5)
-    assert np.any(expected_change)
+    assume(np.any(expected_change))  # all units may be dead
     for actual, expected in zip(change, expected_change, strict=True):
         assert_close(network, actual, expected, rounding=3e-7)

@@ -1,4 +1,4 @@
-"""Every layer, loss, optimizer and warp as plain loops in float64, one sample at a time.
+"""Every layer, loss, optimizer and warp as plain loops in float64.
 
 Of gpunet it reads the layers' settings only. Parameters are {"layer.name": array}.
 """
@@ -8,7 +8,18 @@ import math
 
 import numpy as np
 
-from gpunet.layers import Conv, Dense, Local, MaxPool, Rbf, Subsample
+from gpunet.layers import (
+    AvgPool,
+    BatchNorm,
+    Conv,
+    Dense,
+    Dropout,
+    GlobalAvgPool,
+    Local,
+    MaxPool,
+    Rbf,
+    Subsample,
+)
 from gpunet.losses import CrossEntropy, Distance, Map
 from gpunet.optimizers import Adam, Sgd
 
@@ -18,6 +29,8 @@ ACTIVATIONS = {
         lambda a: 1.7159 * np.tanh(2 * a / 3),
         lambda a: 1.7159 * 2 / 3 / np.cosh(2 * a / 3) ** 2,
     ),
+    "tanh": (np.tanh, lambda a: 1 / np.cosh(a) ** 2),
+    "leaky_relu": (lambda a: np.where(a > 0, a, a / 100), lambda a: np.where(a > 0, 1, 0.01)),
     "sigmoid": (lambda a: 1 / (1 + np.exp(-a)), lambda a: 1 / (2 + 2 * np.cosh(a))),
     "relu": (lambda a: np.maximum(a, 0), lambda a: 1.0 * (a > 0)),
 }
@@ -35,26 +48,23 @@ def distance(got, wanted):
 
 def activations(network, parameters, inputs):
     """{layer: (samples, *shape)}"""
-    trails = [_forward(network, parameters, x) for x in inputs]
-    return {
-        stage.name: np.array([trail[i + 1][1] for trail in trails])
-        for i, stage in enumerate(network.stages)
-    }
+    trail = _forward(network, parameters, inputs)
+    return {stage.name: y for stage, (_, y) in zip(network.stages, trail[1:], strict=True)}
 
 
 def outputs(network, parameters, inputs):
     """(samples, outputs)"""
-    return np.array([_forward(network, parameters, x)[-1][1].ravel() for x in inputs])
+    return _forward(network, parameters, inputs)[-1][1].reshape(len(inputs), -1)
 
 
 def gradients(network, parameters, loss, inputs, targets):
     """The mean loss, and {name: its gradient} for the trainable parameters."""
-    return _backward(network, parameters, loss, inputs, targets, power=1)
+    return _backward(network, parameters, loss, inputs, targets, range(len(inputs)), power=1)[:2]
 
 
 def curvature(network, parameters, loss, inputs, targets):
     """The mean Gauss-Newton diagonal: back-propagation with weights, inputs and slopes squared."""
-    return _backward(network, parameters, loss, inputs, targets, power=2)[1]
+    return _backward(network, parameters, loss, inputs, targets, range(len(inputs)), power=2)[1]
 
 
 def sample_loss(loss, y, target):
@@ -87,12 +97,14 @@ def update(optimizer, w, g, memory, rate, step):
 
 
 def train(network, parameters, loss, optimizer, batches, rates):
-    """The parameters after a step on each (inputs, targets), and the summed sample losses."""
+    """The parameters after a step on each (inputs, targets, keys), and the summed sample losses."""
     parameters = {name: np.array(value, float) for name, value in parameters.items()}
     memory, total = {name: {} for name in parameters}, 0.0
-    for step, ((inputs, targets), rate) in enumerate(zip(batches, rates, strict=True)):
-        mean, slopes = gradients(network, parameters, loss, inputs, targets)
-        total += mean * len(inputs)
+    for step, (batch, rate) in enumerate(zip(batches, rates, strict=True)):
+        mean, slopes, statistics = _backward(network, parameters, loss, *batch, power=1)
+        total += mean * len(batch[0])
+        for name, own in statistics.items():
+            parameters[name] = 0.9 * parameters[name] + 0.1 * own
         for name, g in slopes.items():
             parameters[name] = update(optimizer, parameters[name], g, memory[name], rate, step)
     return parameters, total
@@ -126,38 +138,111 @@ def _own(stage, parameters):
     }
 
 
-def _forward(network, parameters, x):
-    """For the input and then each layer, the values before and after the activation."""
-    trail = [(None, np.asarray(x, float).reshape(network.input_shape))]
-    for stage in network.stages:
+def _forward(network, parameters, inputs, keys=None):
+    """For the input and then each layer, all samples' values before and after the activation.
+
+    With the samples' keys it is training.
+    """
+    trail = [(None, np.asarray(inputs, float).reshape(-1, *network.input_shape))]
+    for number, stage in enumerate(network.stages):
         layer, own, x = stage.layer, _own(stage, parameters), trail[-1][1]
-        if isinstance(layer, Rbf):
-            a = np.array([sum((x.ravel() - centre) ** 2) for centre in own["centres"]])
+        if isinstance(layer, BatchNorm):
+            a = _normalised(layer, own, x, training=keys is not None)
+        elif isinstance(layer, Dropout):
+            a = x if keys is None else x * _mask(layer, number, keys, x.shape)
         else:
-            shape, units = _wiring(layer, x)
-            a = np.zeros(shape)
-            for unit, bias, links in units:
-                a[unit] = own["bias"][bias] if own else 0
-                for weight, sources in links:
-                    a[unit] += (own["weight"][weight] if own else 1) * sum(x[s] for s in sources)
+            a = np.array([_layer_forward(layer, own, sample) for sample in x])
         trail.append((a, ACTIVATIONS[layer.activation][0](a)))
     return trail
 
 
-def _backward(network, parameters, loss, inputs, targets, power):
-    totals, mean = {}, 0.0
-    for sample, target in zip(inputs, targets, strict=True):
-        trail = _forward(network, parameters, sample)
-        value, *starts = sample_loss(loss, trail[-1][1].ravel(), target)
-        mean += value / len(inputs)
-        dy = starts[power - 1].reshape(trail[-1][1].shape)
-        for i, stage in reversed(list(enumerate(network.stages))):
-            da = dy * ACTIVATIONS[stage.layer.activation][1](trail[i + 1][0]) ** power
-            dy, slopes = _layer_back(stage.layer, _own(stage, parameters), trail[i][1], da, power)
-            for name, slope in slopes.items():
-                key = f"{stage.name}.{name}"
-                totals[key] = totals.get(key, 0) + slope / len(inputs)
-    return mean, totals
+def _layer_forward(layer, own, x):
+    if isinstance(layer, Rbf):
+        return np.array([sum((x.ravel() - centre) ** 2) for centre in own["centres"]])
+    shape, units = _wiring(layer, x)
+    a = np.zeros(shape)
+    for unit, bias, links in units:
+        a[unit] = own["bias"][bias] if own else 0
+        for weight, sources in links:
+            a[unit] += (own["weight"][weight] if own else 1 / len(sources)) * sum(
+                x[s] for s in sources
+            )
+    return a
+
+
+def _backward(network, parameters, loss, inputs, targets, keys, power):
+    """The mean loss, the gradients or curvatures, and the batch's statistics."""
+    trail, totals, statistics = _forward(network, parameters, inputs, keys), {}, {}
+    y = trail[-1][1]
+    each = [sample_loss(loss, row.ravel(), t) for row, t in zip(y, targets, strict=True)]
+    dy = np.reshape([own[power] for own in each], y.shape) / len(y)
+    for i, stage in reversed(list(enumerate(network.stages))):
+        layer, own, x = stage.layer, _own(stage, parameters), trail[i][1]
+        da = dy * ACTIVATIONS[layer.activation][1](trail[i + 1][0]) ** power
+        if isinstance(layer, BatchNorm):
+            dy, slopes = _normalised_back(layer, own, x, da, power)
+            statistics |= {f"{stage.name}.{k}": v for k, v in _statistics(layer, own, x).items()}
+        elif isinstance(layer, Dropout):
+            dy, slopes = da * _mask(layer, i, keys, x.shape) ** power, {}
+        else:
+            dy, parts = zip(
+                *(_layer_back(layer, own, *pair, power) for pair in zip(x, da, strict=True)),
+                strict=True,
+            )
+            dy, slopes = (
+                np.array(dy),
+                {name: sum(part[name] for part in parts) for name in parts[0]},
+            )
+        totals |= {f"{stage.name}.{name}": slope for name, slope in slopes.items()}
+    return np.mean([own[0] for own in each]), totals, statistics
+
+
+def _mask(layer, number, keys, shape):
+    mask = np.zeros((shape[0], math.prod(shape[1:])))
+    for sample, unit in np.ndindex(mask.shape):
+        h = (int(keys[sample]) + unit * 0x9E3779B9 + number * 0x632BE5AB) % 2**32
+        h = (h ^ h >> 16) * 0x7FEB352D % 2**32
+        h = (h ^ h >> 15) * 0x846CA68B % 2**32
+        mask[sample, unit] = ((h ^ 2**31) / 2**32 > layer.rate) / (1 - layer.rate)
+    return mask.reshape(shape)
+
+
+def _groups(layer, x):
+    """Each map, with the index of one group's values in it."""
+    size = layer.group or len(x)
+    starts = range(0, len(x), size)
+    return [(m, (slice(start, start + size), m)) for start in starts for m in range(x.shape[1])]
+
+
+def _normalised(layer, own, x, training):
+    a = np.zeros(x.shape)
+    for m, at in _groups(layer, x):
+        running = own["running_mean"][m], own["running_var"][m]
+        mean, variance = (x[at].mean(), x[at].var()) if training else running
+        a[at] = own["weight"][m] * (x[at] - mean) / math.sqrt(variance + 1e-5) + own["bias"][m]
+    return a
+
+
+def _normalised_back(layer, own, x, da, power):
+    """Through the whole Jacobian. The curvature takes the statistics as constants."""
+    dx, slopes = np.zeros(x.shape), {name: np.zeros(x.shape[1]) for name in ("weight", "bias")}
+    for m, at in _groups(layer, x):
+        deviation, n = math.sqrt(x[at].var() + 1e-5), x[at].size
+        normal, d = ((x[at] - x[at].mean()) / deviation).ravel(), da[at].ravel()
+        jacobian = np.eye(n) - (1 + np.outer(normal, normal)) / n * (power == 1)
+        dx[at] = ((own["weight"][m] / deviation) ** power * jacobian @ d).reshape(x[at].shape)
+        slopes["weight"][m] += d @ normal**power
+        slopes["bias"][m] += d.sum()
+    return dx, slopes
+
+
+def _statistics(layer, own, x):
+    means, variances = np.zeros((2, x.shape[1]))
+    for m, at in _groups(layer, x):
+        share = len(x[at]) / len(x)
+        means[m] += share * x[at].mean()
+        variances[m] += share * (x[at].var(ddof=1) if x[at].size > 1 else own["running_var"][m])
+    return {"running_mean": means, "running_var": variances}
 
 
 def _layer_back(layer, own, x, da, power):
@@ -175,7 +260,9 @@ def _layer_back(layer, own, x, da, power):
             if own:
                 slopes["weight"][weight] += da[unit] * sum(x[s] for s in sources) ** power
             for source in sources:
-                dx[source] += da[unit] * (own["weight"][weight] if own else 1) ** power
+                dx[source] += (
+                    da[unit] * (own["weight"][weight] if own else 1 / len(sources)) ** power
+                )
     return dx, slopes
 
 
@@ -192,11 +279,14 @@ def _wiring(layer, x):
 
 
 def _pools(layer, x):
+    if isinstance(layer, GlobalAvgPool):
+        maps = [[(m, *at) for at in np.ndindex(x.shape[1:])] for m in range(len(x))]
+        return x.shape[:1], [(m, m, [(m, sources)]) for m, sources in enumerate(maps)]
     size = np.broadcast_to(layer.size, x.ndim - 1)
     shape, units = (len(x), *(x.shape[1:] // size)), []
     for m, *at in np.ndindex(shape):
         window = [(m, *(at * size + step[::-1])) for step in np.ndindex(*size[::-1])]
-        assert isinstance(layer, Subsample | MaxPool)
+        assert isinstance(layer, Subsample | MaxPool | AvgPool)
         sources = [max(window, key=x.__getitem__)] if isinstance(layer, MaxPool) else window
         units.append(((m, *at), m, [(m, sources)]))
     return shape, units

@@ -7,14 +7,26 @@ import numpy as np
 from hypothesis import strategies as st
 
 from gpunet import Network
-from gpunet.layers import Conv, Dense, Local, MaxPool, Rbf, Subsample
+from gpunet.layers import (
+    AvgPool,
+    BatchNorm,
+    Conv,
+    Dense,
+    Dropout,
+    GlobalAvgPool,
+    Local,
+    MaxPool,
+    Rbf,
+    Subsample,
+)
 from gpunet.losses import CrossEntropy, Distance, Map, SquaredError
 from gpunet.optimizers import Adam, Sgd
 
-SPATIAL = (Conv, Local, Subsample, MaxPool)
+SPATIAL = (Conv, Local, Subsample, MaxPool, AvgPool, GlobalAvgPool)
+KINDS = (*SPATIAL, Dense, Dropout, BatchNorm)
 
 seeds = st.integers(0, 2**32 - 1)
-activations = st.sampled_from([None, "scaled_tanh", "sigmoid", "relu"])
+activations = st.sampled_from([None, "scaled_tanh", "sigmoid", "relu", "tanh", "leaky_relu"])
 optimizers = st.sampled_from(
     [
         Sgd(),
@@ -40,13 +52,20 @@ def tables(inputs, maps):
 
 
 @st.composite
-def layers(draw, shape, kinds=(*SPATIAL, Dense)):
+def layers(draw, shape, kinds=KINDS):
     """A layer of one of these kinds that fits an input of `shape`."""
-    kind, sides = draw(st.sampled_from(kinds)) if len(shape) > 1 else Dense, shape[1:]
+    flat = [Dense, *(kind for kind in kinds if kind in (Dropout, BatchNorm))]
+    kind, sides = draw(st.sampled_from(kinds if len(shape) > 1 else flat)), shape[1:]
+    if kind is Dropout:
+        return Dropout(draw(st.sampled_from([0.1, 0.3, 0.5])))
     activation = None if kind is MaxPool else draw(activations)
     if kind is Dense:
         return Dense(draw(st.integers(1, 6)), activation=activation)
-    if kind in (Subsample, MaxPool):
+    if kind is BatchNorm:
+        return BatchNorm(group=draw(st.sampled_from([None, None, 2, 3, 16])), activation=activation)
+    if kind is GlobalAvgPool:
+        return GlobalAvgPool(activation=activation)
+    if kind in (Subsample, MaxPool, AvgPool):
         return kind(tuple(draw(st.integers(1, min(n, 3))) for n in sides), activation=activation)
     padding = draw(st.sampled_from([0, "same"]) | st.tuples(*[st.integers(0, 2)] * len(sides)))
     margins = {0: (0, 0), "same": (2, 2)}.get(padding, padding)
@@ -60,7 +79,7 @@ def layers(draw, shape, kinds=(*SPATIAL, Dense)):
 
 
 @st.composite
-def networks(draw, kinds=(*SPATIAL, Dense), axes=(0, 1, 2, 2, 2), depth=3):
+def networks(draw, kinds=KINDS, axes=(0, 1, 2, 2, 2), depth=3):
     """Up to `depth` layers of these kinds, then an Rbf, a Dense or nothing. Two outputs or more."""
     shape = first = draw(shapes(axes))
     chosen = []
@@ -74,7 +93,7 @@ def networks(draw, kinds=(*SPATIAL, Dense), axes=(0, 1, 2, 2, 2), depth=3):
     if end is Dense or (end is None and inputs < 2):
         chosen.append(Dense(draw(st.integers(2, 5)), activation=draw(activations)))
     if not Network(first, chosen).parameters:
-        chosen.insert(0, Conv(first[0], 1))
+        chosen.insert(0, Conv(first[0], 1) if len(first) > 1 else Dense(first[0]))
     return Network(first, chosen)
 
 
@@ -100,7 +119,10 @@ class Case:
         """All parameters, with no bias at zero and no two coefficients alike."""
         random = np.random.default_rng([self.seed, 0])
         noise = random.normal(0, 0.2, self.network.size)
-        return (self.network.initial(random) + noise).astype(np.float32)
+        vector = (self.network.initial(random) + noise).astype(np.float32)
+        for name, view in self.network.views(vector).items():
+            view[...] = abs(view) if name.endswith("running_var") else view
+        return vector
 
     @property
     def parameters(self):

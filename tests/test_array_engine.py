@@ -173,7 +173,7 @@ def test_several_steps_match_plain_loops(case, optimizer, batch, micro_batch):
     job = Job(transform_for(case), case.loss, optimizer, batch)
     state, total = trained(engine_for(case, micro_batch), case, job, order, rates, calls=2)
 
-    batches = [(case.inputs[rows], case.targets[rows]) for rows in batches]
+    batches = [(case.inputs[rows], case.targets[rows], rows) for rows in batches]
     wanted, wanted_total = reference.train(
         case.network, case.parameters, case.loss, optimizer, batches, rates
     )
@@ -225,7 +225,7 @@ def test_samples_are_warped_then_padded_then_scaled(
 
     sides = [(0, 0), *[((margin or 0) // 2, -((margin or 0) // -2))] * 2]
     warped = map(reference.warp, pictures[order], warps)
-    batch = [0.005 * np.pad(picture, sides) - 0.1 for picture in warped], case.targets[order]
+    batch = [0.005 * np.pad(picture, sides) - 0.1 for picture in warped], case.targets[order], order
     wanted, _ = reference.train(network, case.parameters, case.loss, Sgd(), [batch], [1])
     assert distance(network.views(state[0]), wanted) < EXACT
 

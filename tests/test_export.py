@@ -14,7 +14,20 @@ from gpunet_cli.main import main
 import gpunet
 from gpunet import Network, networks
 from gpunet.errors import NetworkError, SettingError, WriteError
-from gpunet.layers import BUILT_IN, Conv, Custom, Dense, Local, MaxPool, Rbf, Subsample
+from gpunet.layers import (
+    BUILT_IN,
+    AvgPool,
+    BatchNorm,
+    Conv,
+    Custom,
+    Dense,
+    Dropout,
+    GlobalAvgPool,
+    Local,
+    MaxPool,
+    Rbf,
+    Subsample,
+)
 
 TANH = {"activation": "scaled_tanh"}
 TABLE = ((0,), (0, 2), (1, 2))
@@ -31,6 +44,13 @@ LAYERS = {
     "pooling": ((3, 9, 14), [Conv(2, 1, **TANH), MaxPool((2, 3)), Subsample((3, 2), **TANH)]),
     "pooling-first": ((3, 7, 7), [MaxPool(2), Subsample(2, activation="relu")]),
     "pooling-1d": ((3, 17), [Subsample(3, **TANH), MaxPool(2)]),
+    "means": ((3, 7, 9), [AvgPool((2, 3), **TANH), GlobalAvgPool(activation="tanh")]),
+    "means-1d": (
+        (3, 9),
+        [AvgPool(2, activation="leaky_relu"), Conv(2, 2, **TANH), GlobalAvgPool()],
+    ),
+    "folded": ((3, 5, 5), [Local(3, 2, table=TABLE), Dropout(), BatchNorm(**TANH), BatchNorm()]),
+    "unfolded": ((3, 6), [BatchNorm(**TANH), MaxPool(2), BatchNorm(activation="leaky_relu")]),
     "dense": ((5,), [Dense(7, activation="sigmoid"), Dense(6, activation="relu")]),
 }
 HEADS = {

@@ -9,6 +9,12 @@ template <class A, class B> __device__ auto multiply(A a, B b) { return a * b; }
 template <class A, class B> __device__ bool equal(A a, B b) { return a == b; }
 template <class A, class B> __device__ bool greater(A a, B b) { return a > b; }
 template <class A> __device__ A copy(A a) { return a; }
+// Through unsigned numbers, whose overflow is defined.
+__device__ inline int add(int a, int b) { return unsigned(a) + unsigned(b); }
+__device__ inline int multiply(int a, int b) { return unsigned(a) * unsigned(b); }
+__device__ inline int bitwise_and(int a, int b) { return a & b; }
+__device__ inline int bitwise_xor(int a, int b) { return a ^ b; }
+__device__ inline int right_shift(int a, int b) { return a >> b; }
 __device__ inline float divide(float a, float b) { return a / b; }
 __device__ inline float maximum(float a, float b) { return a > b || a != a ? a : b; }
 __device__ inline float minimum(float a, float b) { return a < b || a != a ? a : b; }

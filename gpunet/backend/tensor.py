@@ -22,6 +22,7 @@ COMPARISONS = frozenset({"equal", "greater"})
 ELEMENTWISE = COMPARISONS | {
     *("add", "subtract", "multiply", "divide", "negative", "maximum", "minimum", "where"),
     *("sqrt", "exp", "log", "tanh", "floor", "astype"),
+    *("bitwise_and", "bitwise_xor", "right_shift"),
 }
 VIEWS = frozenset({"reshape", "transpose", "index", "broadcast"})
 LEAVES = frozenset({"argument", "constant", "number"})
@@ -35,7 +36,7 @@ class Tensor:
     operands: tuple["Tensor", ...]
     shape: Shape
     dtype: str = "float"
-    """Or "int32" or "uint8". A "float" has the back end's precision."""
+    """Or "int32" or "uint8". A "float" has the back end's precision, and an int32 wraps around."""
     detail: Any = None
     """What `op` needs besides its operands: axes, a geometry, a constant's values."""
 
@@ -70,6 +71,15 @@ class Tensor:
 
     def __neg__(self) -> "Tensor":
         return elementwise("negative", self)
+
+    def __and__(self, other: Operand) -> "Tensor":
+        return elementwise("bitwise_and", self, other)
+
+    def __xor__(self, other: Operand) -> "Tensor":
+        return elementwise("bitwise_xor", self, other)
+
+    def __rshift__(self, other: Operand) -> "Tensor":
+        return elementwise("right_shift", self, other)
 
     def __gt__(self, other: Operand) -> "Tensor":
         """1 where it holds, and 0 elsewhere."""

@@ -4,8 +4,9 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
-from itertools import islice
+from itertools import islice, product
 from numbers import Integral
 from typing import Any
 
@@ -15,16 +16,25 @@ from gpunet.backend.base import Array, to_host
 from gpunet.backend.geometry import Shape
 from gpunet.core.summary import Summary, shape_text
 from gpunet.errors import LimitError, NetworkError
-from gpunet.layers import Layer, Local, Rbf
+from gpunet.layers import BatchNorm, Dropout, Layer, Local, Rbf
 from gpunet.layers.convolution import Windowed
 
 MAX_PARAMETERS = 100_000_000
 MAX_UNITS = 50_000_000
 MAX_WORKSPACE = 250_000_000
+MAX_GROUP_UNITS = 500_000_000
 MAX_LAYERS = 1000
 
 _TRAINING_BYTES = 64
 """Per parameter: gradients, the optimizer's state, and the copies that make a checkpoint."""
+
+
+class Kind(IntEnum):
+    """What training does with a parameter, in the order that the flat vector has them."""
+
+    TRAINED = 0
+    STATISTIC = 1
+    FIXED = 2
 
 
 @dataclass(frozen=True)
@@ -43,7 +53,13 @@ class Stage:
     @property
     def parameters(self) -> int:
         """Trainable parameters; fixed ones do not count."""
-        return sum(map(math.prod, self.parameter_shapes.values())) if self.layer.learns else 0
+        shapes = self.parameter_shapes.items()
+        return sum(math.prod(shape) for name, shape in shapes if self.kind(name) is Kind.TRAINED)
+
+    def kind(self, parameter: str) -> Kind:
+        if parameter in self.layer.running_statistics:
+            return Kind.STATISTIC
+        return Kind.TRAINED if self.layer.learns else Kind.FIXED
 
     @property
     def weights(self) -> int:
@@ -134,13 +150,36 @@ class Network:
 
     @cached_property
     def slots(self) -> dict[str, Slot]:
-        """{"layer.parameter": its place}, the trainable ones first and otherwise in layer order."""
+        """{"layer.parameter": its place}, by their `Kind` and then in layer order."""
         slots, start = {}, 0
-        for stage in sorted(self.stages, key=lambda stage: not stage.layer.learns):
+        for kind, stage in product(Kind, self.stages):
             for name, shape in stage.parameter_shapes.items():
-                slots[f"{stage.name}.{name}"] = slot = Slot(start, tuple(shape))
-                start = slot.stop
+                if stage.kind(name) is kind:
+                    slots[f"{stage.name}.{name}"] = slot = Slot(start, tuple(shape))
+                    start = slot.stop
         return slots
+
+    @cached_property
+    def statistics(self) -> int:
+        """How many running statistics follow the trainable parameters."""
+        return sum(len(s.layer.running_statistics) * s.input[0] for s in self.stages)
+
+    @cached_property
+    def has_dropout(self) -> bool:
+        return any(isinstance(layer, Dropout) and layer.rate for layer in self.layers)
+
+    def whole_groups(self, samples: int, batch: int) -> int:
+        """The smallest micro-batch of at least `samples` that leaves batch normalisation's groups
+        whole, in batches of this size."""
+        groups = [layer.group or batch for layer in self.layers if isinstance(layer, BatchNorm)]
+        step = math.lcm(*(group for group in groups if group < batch))
+        size = -(-max(samples, batch * any(group >= batch for group in groups)) // step) * step
+        if groups and size * self.units > MAX_GROUP_UNITS:
+            raise LimitError(
+                f"Batch normalisation would hold {size * self.units:,} units at once, and at most "
+                f"{MAX_GROUP_UNITS:,} can be run. Use a smaller batch, or BatchNorm(group=16)."
+            )
+        return size
 
     @cached_property
     def size(self) -> int:
@@ -218,6 +257,8 @@ class Network:
                 view[...] = value
             if not np.isfinite(view).all():
                 raise NetworkError(f"{name} holds values that are NaN or infinite.")
+            if name.endswith(".running_var") and view.min() < 0:
+                raise NetworkError(f"{name} holds negative values, which no variance has.")
         return vector
 
 

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar, NotRequired, TypedDict
 
 import numpy as np
 
 from gpunet.backend.base import Array
 from gpunet.core.columns import Encoding
+from gpunet.core.folding import fold
 from gpunet.core.network import Network
 from gpunet.core.outliers import OutlierDetector
 from gpunet.core.scaling import Scaling
@@ -61,6 +63,13 @@ class ModelState:
 
     def __post_init__(self) -> None:
         self.vector.flags.writeable = False  # so engines can tell by identity that it is loaded
+
+    @cached_property
+    def folded_vector(self) -> Array:
+        """The parameters that inference uses: see `gpunet.core.folding`."""
+        vector = fold(self.network, self.vector)
+        vector.flags.writeable = False
+        return vector
 
     @property
     def table_encoding(self) -> Encoding:

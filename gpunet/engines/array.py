@@ -12,7 +12,7 @@ from gpunet.backend.tensor import Assignment, Tensor, argument, in_order
 from gpunet.core.network import Network
 from gpunet.core.scaling import InputTransform
 from gpunet.engines.base import Job, RecordedEngine, Steps, Trainer, built_in
-from gpunet.engines.passes import Backward, Forward, coefficient_count, update
+from gpunet.engines.passes import Backward, Forward, coefficient_count, step, summed_parts
 from gpunet.layers.base import flatten
 from gpunet.losses import Loss
 
@@ -50,7 +50,7 @@ class ArrayEngine(RecordedEngine):
         self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array
     ) -> tuple[float, Array, list[tuple[Array, ...]]]:
         """What `gradients` gives, and each layer's pre-activations, outputs and deltas."""
-        size, stages = self.micro_batch(len(inputs)), self.network.stages
+        size, stages = self.training_micro_batch(len(inputs)), self.network.stages
         passes = self._passes_for(loss)(
             _with_layers, transform, inputs.dtype, size, loss, targets.ndim == 1
         )
@@ -69,6 +69,9 @@ class ArrayEngine(RecordedEngine):
         most = max(self.backend.micro_batch_units, network.parameters) // network.units
         return math.ceil(samples / math.ceil(samples / (1 << max(1, most).bit_length() - 1)))
 
+    def training_micro_batch(self, batch: int) -> int:
+        return self.network.whole_groups(self.micro_batch(batch), batch)
+
     def _infer(self, transform: InputTransform, inputs: Array, first: int) -> list[Array]:
         """The outputs of the layers from `first` on, a row per sample."""
         size = self.micro_batch(1 << (len(inputs) - 1).bit_length())  # a few plans serve any count
@@ -78,7 +81,8 @@ class ArrayEngine(RecordedEngine):
     def _mean(
         self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array, curvature: bool
     ) -> tuple[float, Array]:
-        settings = transform, inputs.dtype, self.micro_batch(len(inputs)), loss, targets.ndim == 1
+        size = self.training_micro_batch(len(inputs))
+        settings = transform, inputs.dtype, size, loss, targets.ndim == 1
         passes = self._passes_for(loss)(_differentiation, *settings, curvature)
         return self._over_all(passes, inputs, targets)[:2]
 
@@ -88,9 +92,12 @@ class ArrayEngine(RecordedEngine):
     def _over_all(
         self, passes: "_Passes", inputs: Array, targets: Array
     ) -> tuple[float, Array, list[Array]]:
-        put = self.backend.put
-        losses, *rows = passes.run({"inputs": put(inputs), "targets": put(targets)})
-        return float(to_host(losses).mean(dtype=np.float64)), to_host(passes.gradient).copy(), rows
+        data = {"inputs": inputs, "targets": targets}
+        if self.network.has_dropout:
+            data["keys"] = np.arange(len(inputs), dtype=np.int32)
+        losses, *rows = passes.run({name: self.backend.put(x) for name, x in data.items()})
+        gradient = to_host(passes.gradient)[: self.network.parameters].copy()
+        return float(to_host(losses).mean(dtype=np.float64)), gradient, rows
 
 
 _Graph = tuple[Forward, Backward | None, list[Tensor]]
@@ -113,8 +120,10 @@ def _differentiation(
     classes: bool,
     curvature: bool = False,
     warp_terms: int = 0,
+    frozen: bool = False,
 ) -> tuple[Forward, Backward, list[Tensor]]:
-    forward = Forward(network, transform, stored, size, warp_terms)
+    inputs = transform, stored, size, warp_terms
+    forward = Forward(network, *inputs, training=True, frozen_statistics=frozen)
     return forward, Backward(forward, loss, classes, curvature), []
 
 
@@ -143,7 +152,8 @@ class _Passes:
         assignments = [(argument(f"result{n}", x.shape), x) for n, x in enumerate(rows)]
         self._xp, self._arrays = backend.xp, {"state0": parameters}
         if backward:
-            self._arrays["gradient"] = self.gradient = backend.zeros((network.parameters,))
+            summed = network.parameters + network.statistics
+            self._arrays["gradient"] = self.gradient = backend.zeros((summed,))
             for name, g in backward.gradients.items():
                 assignments.append(
                     (argument("gradient", g.shape, start=network.slots[name].start), g)
@@ -219,7 +229,9 @@ class ArrayTrainer(Trainer):
     def _run(self, steps: Steps) -> float:
         put, batch = self._backend.put, self._job.batch_size
         samples, table = put(steps.samples.astype(np.intp)), put(steps.coefficients)
-        warps = None if steps.warps is None else put(steps.warps)
+        listed = {} if steps.warps is None else {"warps": put(steps.warps)}
+        if self._engine.network.has_dropout:
+            listed["keys"] = put(steps.dropout_keys)
         losses = self._backend.zeros((len(samples), 1))
         for number, start in enumerate(range(0, len(samples), batch)):
             part = slice(start, start + batch)
@@ -227,9 +239,8 @@ class ArrayTrainer(Trainer):
                 "inputs": self._inputs.take(samples[part], 0),
                 "targets": self._targets.take(samples[part], 0),
             }
-            (losses[part],) = self._passes.run(
-                data if warps is None else data | {"warps": warps[part]}
-            )
+            data |= {name: rows[part] for name, rows in listed.items()}
+            (losses[part],) = self._passes.run(data)
             self._coefficients[...] = table[number]
             self._update()
         return float(to_host(losses).sum(dtype=np.float64))
@@ -239,13 +250,15 @@ class ArrayTrainer(Trainer):
         settings = (
             job.transform,
             stored,
-            self._engine.micro_batch(job.batch_size),
+            self._engine.training_micro_batch(job.batch_size),
             job.loss,
             classes,
         )
-        graph = _differentiation(network, *settings, warp_terms=job.warp_terms)
+        frozen = job.frozen_statistics
+        graph = _differentiation(network, *settings, warp_terms=job.warp_terms, frozen=frozen)
         self._passes = _Passes(self._backend, self._state[0], *graph)
         arrays = {f"state{n}": row for n, row in enumerate(self._state)}
         arrays |= {"gradient": self._passes.gradient, "coefficients": self._coefficients}
-        step = update(job.optimizer, argument("gradient", (network.parameters,)), 0)
-        self._update = self._backend.plan(step, arrays)
+        parts = summed_parts(network, frozen)
+        steps = [pair for g in parts for pair in step(network, job.optimizer, g, g.detail[1])]
+        self._update = self._backend.plan(steps, arrays)

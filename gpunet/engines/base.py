@@ -36,6 +36,8 @@ class Job:
     batch_size: int
     warp_terms: int = 0
     """0 without distortions."""
+    frozen_statistics: bool = False
+    """Batch normalisation uses its running statistics, and leaves them as they are."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,12 @@ class Steps:
     """(batches, k) float32, from `Optimizer.coefficients`."""
     warps: Array | None = None
     """(n, 2, warp_terms) float32; see `gpunet.engines.warp`."""
+    keys: Array | None = None
+    """(n,) int32, from which dropout makes each sample's masks."""
+
+    @property
+    def dropout_keys(self) -> Array:
+        return self.samples if self.keys is None else self.keys
 
 
 class Trainer(ABC):
@@ -55,7 +63,7 @@ class Trainer(ABC):
 
     A model's *state* is a host array (1 + optimizer.slots, network.size): its parameters, then
     the optimizer's slots. A step follows the gradient of the batch's mean loss, and changes the
-    first `network.parameters` columns only.
+    first `network.parameters` columns, and the running statistics that follow them in row 0.
     """
 
     @abstractmethod
@@ -99,7 +107,10 @@ class Engine(ABC):
     def gradients(
         self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array
     ) -> tuple[float, Array]:
-        """The mean loss, and its gradient by the trainable parameters as a flat host vector."""
+        """The mean loss, and its gradient by the trainable parameters as a flat host vector.
+
+        The samples are one batch in training, and their keys are 0, 1, 2, ...
+        """
 
     @abstractmethod
     def trainer(self, job: Job, models: int = 1) -> Trainer: ...

@@ -10,6 +10,7 @@ from gpunet.backend.cupy import devices
 from gpunet.backend.cupy.driver import summary
 from gpunet.backend.locks import ForkSafeLock
 from gpunet.backend.numpy.cpu import CpuBackend
+from gpunet.core.folding import folded
 from gpunet.core.network import Network
 from gpunet.engines import self_check
 from gpunet.engines.array import ArrayEngine
@@ -46,7 +47,7 @@ class Engines:
         index = gpu_index(device)
         if engine not in ENGINES:
             raise SettingError(f"Unknown engine {engine!r}. Use one of: {', '.join(ENGINES)}.")
-        self._network, self._engine = network, engine
+        self._network, self._device, self._engine = network, device, engine
         self._needs_gpu = index is not None or engine == "fused"
         self._checked: set[tuple[Engine, int]] = set()
         self._lock, self._on_numpy = ForkSafeLock(), 0
@@ -64,8 +65,12 @@ class Engines:
         self._check(self._array)
         return self._array
 
+    def for_outputs(self, samples: int) -> Engine:
+        """The engine for inference. Its network is the folded one: load `folded_vector`."""
+        return (self._folded or self).pick(samples)
+
     def pick(self, batch_size: int) -> Engine:
-        """The engine for training steps, or inference calls, of this many samples."""
+        """The engine for steps of this many samples."""
         if self.backend.name != "cpu":
             fuse = self._fused and (self._engine == "fused" or self._fusing_pays(batch_size))
             self._check(engine := self._fused if self._fused and fuse else self._array)
@@ -83,6 +88,10 @@ class Engines:
 
     def for_job(self, job: Job) -> Engine:
         """As `pick`, once all that the run needs is checked, so that it stays on one device."""
+        if self._engine == "fused" and self.backend.name != "cpu" and not self._fused:
+            raise SettingError(
+                "On a GPU, batch normalisation trains on the array engine. Use the engine auto."
+            )
         if isinstance(job.optimizer, LevenbergMarquardt):
             self._check(self._array)  # for the curvature
         if self._fused and self._engine == "auto" and not built_in(job.loss, job.optimizer):
@@ -102,6 +111,15 @@ class Engines:
         """For a process that may end after a few answers: leave those to NumPy, which has them
         sooner than LLVM starts. A count decides, so the same calls give the same bits."""
         self._on_numpy = _COMPILING_PAYS * (self._engine == "auto")
+
+    @cached_property
+    def _folded(self) -> "Engines | None":
+        if (network := folded(self._network)) is self._network:
+            return None
+        device = "cpu" if self.backend.name == "cpu" else self._device
+        engines = Engines(network, device, self._engine)
+        engines._on_numpy = self._on_numpy
+        return engines
 
     @cached_property
     def _compiled(self) -> RecordedEngine:
@@ -159,6 +177,8 @@ class Engines:
         network, backend = self._network, devices.open_gpu(index)
         self._take(backend)
         self._fusing_pays = lru_cache(partial(fusing_pays, network, backend))
+        if network.statistics:  # a block has one sample, and batch normalisation needs a group
+            return
         if engine == "fused" or (engine == "auto" and fit(network, backend).fits):
             with backend.active():
                 self._fused = FusedEngine(network, backend)

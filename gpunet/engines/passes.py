@@ -5,7 +5,7 @@ The arguments that it reads:
     inputs   (samples, stored values)        targets       (samples,) or (samples, outputs)
     warps    (samples, 2, terms)             shares        (samples,): each one's part in the mean
     state0   the flat parameters             coefficients  the optimizer's, for this step
-    state1, state2, ...  the optimizer's slots
+    state1, state2, ...  the optimizer's slots   keys      (samples,): dropout's random numbers
 """
 
 import math
@@ -22,19 +22,22 @@ from gpunet.backend.tensor import (
     constant,
     equal,
     in_order,
+    number,
 )
 from gpunet.core.network import Network
 from gpunet.core.scaling import InputTransform
-from gpunet.engines.warp import warp
+from gpunet.engines.warp import toned, warp
 from gpunet.errors import SettingError
+from gpunet.layers import BatchNorm, Conv, Dense
 from gpunet.layers.activations import ACTIVATIONS
-from gpunet.layers.base import LayerContext, flatten, unflatten
+from gpunet.layers.base import LayerContext, Training, flatten, unflatten
+from gpunet.layers.normalisation import MOMENTUM
 from gpunet.losses import Loss
 from gpunet.optimizers import Optimizer
 
 
 class Forward:
-    """Lists have an entry for each layer."""
+    """Lists have an entry for each layer. Without `training` it is inference."""
 
     def __init__(
         self,
@@ -43,6 +46,9 @@ class Forward:
         stored: np.dtype[Any],
         samples: int,
         warp_terms: int = 0,
+        *,
+        training: bool = False,
+        frozen_statistics: bool = False,
     ) -> None:
         self.network, self.samples = network, samples
         self.contexts: list[LayerContext] = []
@@ -51,15 +57,20 @@ class Forward:
         self.saved: list[Any] = []
         shape = samples, math.prod(transform.shape)
         inputs = argument("inputs", shape, "uint8" if stored == np.uint8 else "float")
+        warps = argument("warps", (samples, 2, warp_terms))
         if warp_terms:
-            x = warp(inputs, argument("warps", (samples, 2, warp_terms)), transform.shape)
+            x = warp(inputs, warps, transform.shape)
         else:
             x = unflatten(inputs.astype("float").T, transform.shape)
-        x = _scaled_and_padded(x, transform, network.input_shape)
-        for stage in network.stages:
+        if (transform.scale, transform.offset) != (1, 0):
+            x = transform.scale * x + transform.offset
+        x = _padded(toned(x, warps), transform, network.input_shape)
+        shares, keys = argument("shares", (samples,)), argument("keys", (samples,), "int32")
+        mode = Training(shares, keys, frozen_statistics) if training else None
+        for n, stage in enumerate(network.stages):
             slots = {name: network.slots[f"{stage.name}.{name}"] for name in stage.parameter_shapes}
-            parameters = {n: argument("state0", s.shape, start=s.start) for n, s in slots.items()}
-            self.contexts.append(context := LayerContext(stage.input, parameters))
+            parameters = {k: argument("state0", s.shape, start=s.start) for k, s in slots.items()}
+            self.contexts.append(context := LayerContext(stage.input, parameters, mode, n))
             a, saved = stage.layer.record_forward(context, x)
             x = ACTIVATIONS[stage.layer.activation](a) if stage.layer.activation else a
             self.pre_activations.append(a)
@@ -68,9 +79,7 @@ class Forward:
         self.outputs = flatten(x)
 
 
-def _scaled_and_padded(x: Tensor, transform: InputTransform, shape: Shape) -> Tensor:
-    if (transform.scale, transform.offset) != (1, 0):
-        x = transform.scale * x + transform.offset
+def _padded(x: Tensor, transform: InputTransform, shape: Shape) -> Tensor:
     if len(shape) == 1:
         x = unflatten(x, shape)
     elif x.shape[:3] != volume(shape):
@@ -81,7 +90,8 @@ def _scaled_and_padded(x: Tensor, transform: InputTransform, shape: Shape) -> Te
 
 class Backward:
     """`gradients` has the trainable parameters by their full names, the last layer's first, and
-    `deltas` the derivative by each layer's pre-activations. Both are weighted by the shares.
+    `deltas` the derivative by each layer's pre-activations. Both are weighted by the shares, and so
+    are the batch's own statistics, which `gradients` has under the running ones' names.
 
     With `curvature` they hold the Gauss-Newton diagonal instead.
     """
@@ -104,6 +114,7 @@ class Backward:
         trail = zip(
             network.stages, forward.contexts, forward.activations, forward.saved, strict=True
         )
+        centred = False
         for stage, context, y, saved in reversed(list(trail)):
             layer = stage.layer
             if layer.activation:
@@ -112,12 +123,31 @@ class Backward:
             self.deltas.insert(0, dy)
             backward = layer.record_curvature if curvature else layer.record_backward
             dy, gradients = backward(context, saved, dy)
+            # The mean's removal undoes a bias. Adam would blow its gradient's rounding error up.
+            if centred and type(layer) in (Conv, Dense) and not layer.activation:
+                gradients["bias"] = number(0).broadcast_to(*gradients["bias"].shape)
+            centred = isinstance(layer, BatchNorm) and "running_mean" in gradients
             if layer.learns:
                 self.gradients |= {f"{stage.name}.{name}": g for name, g in gradients.items()}
 
 
 def coefficient_count(optimizer: Optimizer) -> int:
     return int(optimizer.coefficients(np.ones(1), np.zeros(1)).shape[1])
+
+
+def step(network: Network, optimizer: Optimizer, gradient: Tensor, start: int) -> list[Assignment]:
+    """`update` or, where a batch's statistics stand for the gradient, the running ones' move."""
+    if start < network.parameters:
+        return update(optimizer, gradient, start)
+    running = argument("state0", gradient.shape, start=start)
+    return [(running, running + MOMENTUM * (gradient - running))]
+
+
+def summed_parts(network: Network, frozen_statistics: bool) -> list[Tensor]:
+    """The argument "gradient" as the parts that `step` takes."""
+    statistics = 0 if frozen_statistics else network.statistics
+    parts = (0, network.parameters), (network.parameters, statistics)
+    return [argument("gradient", (size,), start=start) for start, size in parts if size]
 
 
 def update(optimizer: Optimizer, gradient: Tensor, start: int) -> list[Assignment]:

@@ -5,6 +5,9 @@ pixel looks for its value: the offset is the row's product with the pixel's term
 1, its height and its width from the picture's centre, and then, for an elastic warp, the bilinear
 weight of each point of a square grid that spans the picture (row by row). All zeros is no warp.
 Values are interpolated bilinearly, and a position outside the picture is moved to its edge.
+
+One more column at the end, if there is one, is a change of tone: a gain and a lift, which turn a
+scaled value x into x + gain * x + lift.
 """
 
 import math
@@ -18,10 +21,22 @@ from gpunet.backend.tensor import Tensor, constant, floor, maximum, minimum
 AFFINE_TERMS = 3
 
 
+def parts(terms: int) -> tuple[int, bool]:
+    """The points on a side of the elastic grid (none, or two or more), and if a tone follows."""
+    grid = math.isqrt(rest := max(terms - AFFINE_TERMS, 0))
+    grid *= grid > 1
+    return grid, rest > grid**2
+
+
+def toned(x: Tensor, warps: Tensor) -> Tensor:
+    return x * (1 + warps[:, 0, -1]) + warps[:, 1, -1] if parts(warps.shape[2])[1] else x
+
+
 def warp(pictures: Tensor, warps: Tensor, shape: Volume) -> Tensor:
     """From (samples, values) and (samples, 2, terms) to (maps, height, width, samples)."""
     (maps, height, width), (samples, _, terms) = shape, warps.shape
-    basis, warps = constant(_terms(height, width, terms).T).T, warps.transpose(1, 2, 0).copy()
+    basis = constant(_terms(height, width, parts(terms)[0]).T).T
+    warps = warps[:, :, : basis.shape[1]].transpose(1, 2, 0).copy()
     rows, columns = np.indices((height, width)).reshape(2, -1, 1)
     top, down = _between(constant(rows) + basis @ warps[0], height)
     left, across = _between(constant(columns) + basis @ warps[1], width)
@@ -47,11 +62,10 @@ def _blend(a: Tensor, b: Tensor, share: Tensor) -> Tensor:
     return a + share * (b - a)
 
 
-def _terms(height: int, width: int, count: int) -> Array:
-    """(pixels, count): every pixel's terms."""
+def _terms(height: int, width: int, grid: int) -> Array:
+    """(pixels, terms): every pixel's terms."""
     rows, columns = np.indices((height, width)).reshape(2, -1)
     affine = np.stack([np.ones(len(rows)), rows - (height - 1) / 2, columns - (width - 1) / 2], 1)
-    grid = math.isqrt(count - AFFINE_TERMS)
     down, across = (
         np.maximum(0, 1 - abs(np.linspace(0, grid - 1, length)[:, None] - np.arange(grid)))
         for length in (height, width)

@@ -87,7 +87,7 @@ def outputs(
         yield (
             part,
             stored,
-            forward(state, engines.pick(len(inputs)), inputs.transform, stored, part.start),
+            forward(state, engines.for_outputs(len(inputs)), inputs.transform, stored, part.start),
         )
 
 
@@ -124,7 +124,7 @@ def forward(
 ) -> Array:
     """The outputs, on the host, for the stored samples from number `start` on."""
     with engine.backend.active():
-        engine.load(state.vector)
+        engine.load(state.folded_vector)
         y = to_host(engine.outputs(transform, stored))
     if 0 in (finite := np.isfinite(y)).tobytes():  # which starts far sooner than `all`
         raise DivergenceError(

@@ -23,7 +23,7 @@ from gpunet.engines.choice import Engines
 from gpunet.errors import DataError, NetworkError
 from gpunet.inference.prediction import Inputs
 from gpunet.layers import Conv
-from gpunet.layers.pooling import Pooling
+from gpunet.layers.pooling import SizedPooling
 
 
 def step(network: Network) -> int:
@@ -118,7 +118,7 @@ def _front(network: Network) -> tuple[Stage, ...]:
 
 def _stride(stage: Stage) -> int:
     """The layer's step across its input, or 0 if it cannot slide."""
-    if isinstance(stage.layer, Pooling):
+    if isinstance(stage.layer, SizedPooling):
         return stage.layer.window(stage.input)[1]
     if isinstance(stage.layer, Conv):
         geometry = stage.layer.geometry(stage.input)

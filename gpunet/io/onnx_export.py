@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -15,6 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gpunet import extras
 from gpunet.backend.base import Array
 from gpunet.backend.geometry import Geometry, Shape, volume
+from gpunet.core.folding import folded
 from gpunet.core.network import Stage
 from gpunet.core.scaling import Features, Pixels, Scaling
 from gpunet.core.state import ModelState
@@ -22,8 +24,20 @@ from gpunet.core.targets import RegressionTargets
 from gpunet.errors import NetworkError, SettingError, WriteError
 from gpunet.inference import prediction
 from gpunet.io import storage
-from gpunet.layers import Conv, Dense, Local, MaxPool, Rbf, Subsample
+from gpunet.layers import (
+    AvgPool,
+    BatchNorm,
+    Conv,
+    Dense,
+    Dropout,
+    GlobalAvgPool,
+    Local,
+    MaxPool,
+    Rbf,
+    Subsample,
+)
 from gpunet.layers.activations import ScaledTanh
+from gpunet.layers.normalisation import EPSILON
 
 if TYPE_CHECKING:
     from gpunet.model import Model
@@ -39,7 +53,9 @@ OPSET, IR_VERSION = 17, 8
 _ACTIVATIONS = {
     "scaled_tanh": ("Tanh", ScaledTanh.STEEPNESS, ScaledTanh.AMPLITUDE),
     "sigmoid": ("Sigmoid", 1.0, 1.0),
+    "tanh": ("Tanh", 1.0, 1.0),
     "relu": ("Relu", 1.0, 1.0),
+    "leaky_relu": ("LeakyRelu", 1.0, 1.0),  # whose slope is ours unless it is told another
 }
 """f(a) = amplitude * operator(steepness * a), as (operator, steepness, amplitude)."""
 
@@ -111,9 +127,10 @@ class _Chain:
 
 
 def _convert(state: ModelState, scaling: Scaling) -> onnx.ModelProto:
-    network, goal, chain = state.network, prediction.targets_of(state), _Chain(scaling.shape)
+    network, goal = folded(state.network), prediction.targets_of(state)
+    chain = _Chain(scaling.shape)
     _inputs(chain, scaling, network.input_shape)
-    views = network.views(state.vector)
+    views = network.views(state.folded_vector)
     for stage in network.stages:
         _stage(chain, stage, {n: views[f"{stage.name}.{n}"] for n in stage.parameter_shapes})
     chain.reshape((network.outputs,))
@@ -184,13 +201,20 @@ def _subtract(chain: _Chain, origin: Array, factor: Array | float) -> None:
 
 def _stage(chain: _Chain, stage: Stage, parameters: dict[str, Array]) -> None:
     operator, steepness, amplitude = _ACTIVATIONS.get(stage.layer.activation or "", ("", 1.0, 1.0))
+    if isinstance(stage.layer, BatchNorm):  # one that could not be folded
+        weight, bias, mean, variance = (values.astype(float) for values in parameters.values())
+        weight = weight / np.sqrt(variance + EPSILON)
+        parameters = {"weight": weight, "bias": bias - weight * mean}
     if "weight" in parameters:
         weight, bias = parameters["weight"].astype(float), parameters["bias"].astype(float)
         parameters = {"weight": weight * chain.gain * steepness, "bias": bias * steepness}
-        chain.gain = amplitude
+        chain.gain, steepness = 1.0, 1.0
     _LAYERS[type(stage.layer)](chain, stage.layer, stage.input, **parameters)
     if operator:
+        chain.gain *= steepness
+        chain.settle()
         chain.add(operator)
+        chain.gain = amplitude
 
 
 def _dense(chain: _Chain, layer: Any, shape: Shape, weight: Array, bias: Array) -> None:
@@ -239,6 +263,19 @@ def _subsample(chain: _Chain, layer: Subsample, shape: Shape, weight: Array, bia
     chain.add("Add", bias[:, None, None])
 
 
+def _batch_norm(chain: _Chain, layer: BatchNorm, shape: Shape, weight: Array, bias: Array) -> None:
+    chain.reshape(shape)
+    column = (-1,) + (1,) * (len(shape) - 1)
+    chain.add("Mul", weight.reshape(column))
+    chain.add("Add", bias.reshape(column))
+
+
+def _global_pool(chain: _Chain, layer: GlobalAvgPool, shape: Shape) -> None:
+    chain.reshape(volume(shape))
+    chain.add("GlobalAveragePool")
+    chain.shape = shape[0], 1, 1
+
+
 def _pool(chain: _Chain, layer: Any, shape: Shape, operator: str = "MaxPool") -> None:
     """The carried factor is positive, so it passes through."""
     chain.reshape(volume(shape))
@@ -255,8 +292,12 @@ def _rbf(chain: _Chain, layer: Rbf, shape: Shape, centres: Array) -> None:
 
 
 _LAYERS: dict[type, Callable[..., None]] = {
+    AvgPool: partial(_pool, operator="AveragePool"),
+    BatchNorm: _batch_norm,
     Conv: _conv,
     Dense: _dense,
+    Dropout: lambda *_: None,
+    GlobalAvgPool: _global_pool,
     Local: _local,
     MaxPool: _pool,
     Rbf: _rbf,

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from gpunet.backend.tensor import Tensor, maximum, tanh
+from gpunet.backend.tensor import Tensor, maximum, tanh, where
 
 
 class Activation(ABC):
@@ -33,6 +33,16 @@ class ScaledTanh(Activation):
         return self.STEEPNESS / self.AMPLITUDE * (self.AMPLITUDE**2 - y * y)
 
 
+class Tanh(Activation):
+    targets = (-1.0, 1.0)
+
+    def __call__(self, a: Tensor) -> Tensor:
+        return tanh(a)
+
+    def derivative(self, y: Tensor) -> Tensor:
+        return 1 - y * y
+
+
 class Sigmoid(Activation):
     """f(a) = 1 / (1 + exp(-a)), computed through tanh, which cannot overflow."""
 
@@ -55,8 +65,23 @@ class Relu(Activation):
         return y > 0
 
 
+class LeakyRelu(Activation):
+    """f(a) = max(a, 0.01 a)."""
+
+    SLOPE = 0.01
+    variance = 2.0
+
+    def __call__(self, a: Tensor) -> Tensor:
+        return where(a > 0, a, self.SLOPE * a)
+
+    def derivative(self, y: Tensor) -> Tensor:
+        return where(y > 0, 1, self.SLOPE)
+
+
 ACTIVATIONS: dict[str, Activation] = {
     "scaled_tanh": ScaledTanh(),
+    "tanh": Tanh(),
     "sigmoid": Sigmoid(),
     "relu": Relu(),
+    "leaky_relu": LeakyRelu(),
 }

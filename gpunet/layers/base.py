@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,11 +19,27 @@ Gradients = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
+class Training:
+    """What a layer may know of a micro-batch that is trained on. Tensors are (samples,)."""
+
+    shares: Tensor
+    """Each sample's part in the batch's mean. Those that only fill the micro-batch up have none."""
+    keys: Tensor
+    """A random int32 for each, drawn from the seed and its position in the run."""
+    frozen_statistics: bool = False
+    """Batch normalisation uses its running statistics, and leaves them as they are."""
+
+
+@dataclass(frozen=True)
 class LayerContext:
     """A layer's place in a network."""
 
     input: Shape
     parameters: Mapping[str, Tensor]
+    training: Training | None = None
+    """None in inference."""
+    number: int = 0
+    """How many layers come before it."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +49,8 @@ class Layer(ABC):
 
     activation: str | None = field(default=None, kw_only=True)
     name: str | None = field(default=None, kw_only=True)
+    running_statistics: ClassVar[tuple[str, ...]] = ()
+    """Those of its `parameter_shapes` that follow the batches' statistics, and not a gradient."""
 
     def __post_init__(self) -> None:
         if self.activation is not None and self.activation not in ACTIVATIONS:

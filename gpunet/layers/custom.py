@@ -1,5 +1,6 @@
 """Layers that users write."""
 
+import inspect
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ class Custom(Layer):
     new arrays, and must treat every sample on its own. Parameters are declared by
     `parameter_shapes` and `initial`, and arrive as keywords. The layer's attributes are its
     settings: a model file stores them, and passes them to the class when it is opened.
+    A `forward` with the argument `training` is told whether its output will be trained on.
     Several threads call one layer at once, so it must keep nothing between calls.
     """
 
@@ -45,11 +47,12 @@ class Custom(Layer):
 
     def record_forward(self, context: LayerContext, x: Tensor) -> tuple[Tensor, Tensor]:
         x, parameters = _samples_first(x, context.input), context.parameters
-        shape = self.output_shape(context.input)
+        shape, asks = self.output_shape(context.input), inspect.signature(self.forward).parameters
+        mode = {"training": bool(context.training)} if "training" in asks else {}
 
         def forward(x: Array, *values: Array) -> list[Array]:
             # Copies, so that a layer which writes to its arguments harms nothing.
-            y = self.forward(x.copy(), **dict(zip(parameters, values, strict=True)))
+            y = self.forward(x.copy(), **mode | dict(zip(parameters, values, strict=True)))
             return [self._expect("forward", y, (len(x), *shape))]
 
         (y,) = call(forward, [x, *parameters.values()], [(len(x), *shape)])

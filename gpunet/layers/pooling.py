@@ -1,6 +1,7 @@
 """Layers that shrink each map by windows that do not overlap. A ragged edge is dropped."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,20 +20,17 @@ _NO_STRIDE = "A pooling layer's stride is always its size."
 
 @dataclass(frozen=True)
 class Pooling(Layer):
-    """(maps, H, W) -> (maps, H // size, W // size); `size` is one number, or one per axis."""
+    """(maps, H, W) -> (maps, H // down, W // across), for windows of down x across units."""
 
-    size: int | tuple[int, ...] = 2
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._whole("size", per_axis=True)
-
-    def window(self, shape: Shape) -> Pair:
-        return per_axis(self.size, shape, 1)
+    @abstractmethod
+    def window(self, shape: Shape) -> Pair: ...
 
     def output_shape(self, shape: Shape) -> Shape:
         (maps, height, width), (down, across) = volume(shape), self.window(shape)
         return like(shape, maps, height // down, width // across)
+
+    def connections(self, shape: Shape) -> int:
+        return math.prod(self.output_shape(shape)) * math.prod(self.window(shape))
 
     def _windows(self, context: LayerContext, x: Tensor) -> Tensor:
         """x as (maps, rows, down, columns, across, samples)."""
@@ -50,9 +48,62 @@ class Pooling(Layer):
         return whole.pad((0, 0, 0, 0), (0, height % down, width % across, 0))
 
 
+@dataclass(frozen=True)
+class SizedPooling(Pooling):
+    """`size` is one number, or one per axis."""
+
+    size: int | tuple[int, ...] = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._whole("size", per_axis=True)
+
+    def window(self, shape: Shape) -> Pair:
+        return per_axis(self.size, shape, 1)
+
+
+@dataclass(frozen=True)
+class Averaging(Pooling):
+    """y = the mean of a window."""
+
+    def record_forward(self, context: LayerContext, x: Tensor) -> tuple[Tensor, Any]:
+        return self._windows(context, x).sum(*_WINDOW) * self._share(context), None
+
+    def record_backward(
+        self, context: LayerContext, saved: Any, dy: Tensor
+    ) -> tuple[Tensor, Gradients]:
+        return self._from_windows(context, _per_window(dy * self._share(context))), {}
+
+    def record_curvature(
+        self, context: LayerContext, saved: Any, hy: Tensor
+    ) -> tuple[Tensor, Gradients]:
+        return self.record_backward(context, saved, hy * self._share(context))
+
+    def _share(self, context: LayerContext) -> float:
+        return 1 / math.prod(self.window(context.input))
+
+
 @explained(_NO_STRIDE)
 @dataclass(frozen=True)
-class Subsample(Pooling):
+class AvgPool(Averaging, SizedPooling):
+    """y = the mean of a window."""
+
+
+@explained()
+@dataclass(frozen=True)
+class GlobalAvgPool(Averaging):
+    """y = the mean of a whole map: (maps, H, W) -> (maps,)."""
+
+    def window(self, shape: Shape) -> Pair:
+        return per_axis(shape[1:], shape, 1)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return super().output_shape(shape)[:1]
+
+
+@explained(_NO_STRIDE)
+@dataclass(frozen=True)
+class Subsample(SizedPooling):
     """LeNet's trainable pooling: y = weight * (sum of a window) + bias, per map."""
 
     def parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
@@ -78,16 +129,13 @@ class Subsample(Pooling):
 
 @explained(_NO_STRIDE)
 @dataclass(frozen=True)
-class MaxPool(Pooling):
+class MaxPool(SizedPooling):
     """y = the largest value of a window. Of equal values the leftmost, then the topmost, wins."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.activation:
             raise NetworkError("MaxPool takes no activation. Put it on the layer before.")
-
-    def connections(self, shape: Shape) -> int:
-        return math.prod(self.output_shape(shape)) * math.prod(self.window(shape))
 
     def record_forward(self, context: LayerContext, x: Tensor) -> tuple[Tensor, Any]:
         windows = self._windows(context, x)

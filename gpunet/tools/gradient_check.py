@@ -5,10 +5,10 @@ import numpy as np
 from gpunet.backend.base import Array
 from gpunet.backend.geometry import Shape, volume
 from gpunet.backend.numpy.cpu import CpuBackend
-from gpunet.backend.tensor import Tensor
-from gpunet.core.network import Network
+from gpunet.backend.tensor import Tensor, constant
+from gpunet.core.network import Kind, Network
 from gpunet.errors import NetworkError
-from gpunet.layers.base import Layer, LayerContext
+from gpunet.layers.base import Layer, LayerContext, Training
 
 _SAMPLES = 3
 _DIRECTIONS = 8
@@ -33,11 +33,13 @@ def check_gradients(
         for name, shape in stage.parameter_shapes.items()
     }
     x, dy = (random.standard_normal((*volume(s), _SAMPLES)) for s in (stage.input, stage.output))
-    checked = [("input", x), *(parameters.items() if layer.learns else ())]
+    trained = [(name, x) for name, x in parameters.items() if stage.kind(name) is Kind.TRAINED]
+    checked = [("input", x), *trained]
+    training = Training(constant(np.ones(_SAMPLES)), constant(np.arange(_SAMPLES), "int32"))
 
     def passes(x: Tensor, dy: Tensor, *values: Tensor) -> list[Tensor]:
         """y * dy, and the gradients of its sum."""
-        context = LayerContext(stage.input, dict(zip(parameters, values, strict=True)))
+        context = LayerContext(stage.input, dict(zip(parameters, values, strict=True)), training)
         y, saved = layer.record_forward(context, x)
         dx, by_name = layer.record_backward(context, saved, dy)
         return [y * dy, dx, *(by_name[name] for name, _ in checked[1:])]

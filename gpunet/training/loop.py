@@ -19,7 +19,7 @@ from gpunet.optimizers import LevenbergMarquardt
 from gpunet.training.recipes import Recipe
 from gpunet.training.schedules import SCHEDULES
 
-_ORDER, _WARPS, _CURVATURE = 1, 2, 3
+_ORDER, _WARPS, _CURVATURE, _DROPOUT = 1, 2, 3, 9
 _CHUNK_BYTES = 64 << 20
 
 
@@ -119,7 +119,8 @@ def _steps(
         draws = recipe.distortion.draws
         uniform = _random(run.seed, _WARPS, epoch, start * draws).random((stop - start, draws))
         warps = recipe.distortion.warps(uniform, recipe.distort, transform.shape)
-    return Steps(order[start:stop].astype(np.int32), coefficients, warps)
+    keys = _random(run.seed, _DROPOUT, epoch, start).bit_generator.random_raw(stop - start)
+    return Steps(order[start:stop].astype(np.int32), coefficients, warps, keys.astype(np.int32))
 
 
 def _with_step_sizes(

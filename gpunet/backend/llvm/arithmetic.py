@@ -42,6 +42,15 @@ class Arithmetic(Vectors):
     def negative(self, x: Value) -> Value:
         return self.f.pure(x.type, "fneg {}", x)
 
+    def bitwise_and(self, a: Number, b: Number) -> Value:
+        return self._binary("and", a, b)
+
+    def bitwise_xor(self, a: Number, b: Number) -> Value:
+        return self._binary("xor", a, b)
+
+    def right_shift(self, a: Number, b: Number) -> Value:
+        return self._binary("ashr", a, b)
+
     def multiply_add(self, a: Number, b: Number, c: Number) -> Value:
         if self._vector(a).type == self.ints:
             return self.add(self.multiply(a, b), c)

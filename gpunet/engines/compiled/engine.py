@@ -64,17 +64,23 @@ class CompiledEngine(RecordedEngine):
         arrays = {
             "inputs": put(inputs),
             "targets": put(targets),
-            ORDER: np.arange(count, dtype=np.int32),
+            **dict.fromkeys((ORDER, "keys"), np.arange(count, dtype=np.int32)),
             "state0": self._parameters,
-            "gradient": np.zeros(self.network.parameters, np.float32),
+            "gradient": _no_gradient(self.network),
             "losses": np.empty(count, np.float32),
         }
         size = min(loops.ROUND_SAMPLES, 1 << (count - 1).bit_length())  # a few serve any count
+        size = max(size, self.network.whole_groups(1, count))
         descent = Descent(
             transform, inputs.dtype, loss, targets.ndim == 1, size, curvature=curvature
         )
         self.descent(descent).run(arrays, count, count)
-        return float(arrays["losses"].mean(dtype=np.float64)), arrays["gradient"]
+        gradient = arrays["gradient"][: self.network.parameters]
+        return float(arrays["losses"].mean(dtype=np.float64)), gradient
+
+
+def _no_gradient(network: Network) -> Array:
+    return np.zeros(network.parameters + network.statistics, np.float32)
 
 
 def _aligned(values: Array) -> Array:
@@ -93,7 +99,9 @@ class CompiledTrainer(Trainer):
         job, put = self._job, self._engine.backend.put
         self._data = {"inputs": put(inputs), "targets": put(targets)}
         data = job.transform, inputs.dtype, job.loss, targets.ndim == 1
-        descent = Descent(*data, job.batch_size, job.optimizer, job.warp_terms)
+        descent = Descent(
+            *data, job.batch_size, job.optimizer, job.warp_terms, job.frozen_statistics
+        )
         if descent != self._compiled_for:
             self._program, self._compiled_for = self._engine.descent(descent), descent
 
@@ -112,9 +120,10 @@ class CompiledTrainer(Trainer):
         arrays = self._data | {f"state{n}": row for n, row in enumerate(state)}
         arrays |= {
             ORDER: np.ascontiguousarray(steps.samples, np.int32),
+            "keys": np.ascontiguousarray(steps.dropout_keys, np.int32),
             "warps": np.nan_to_num(np.ascontiguousarray(warps, np.float32)),  # they make addresses
             "coefficients": np.ascontiguousarray(steps.coefficients, np.float32),
-            "gradient": np.zeros(self._engine.network.parameters, np.float32),
+            "gradient": _no_gradient(self._engine.network),
             "losses": np.empty(count, np.float32),
         }
         self._program.run(arrays, count, self._job.batch_size)

@@ -12,7 +12,7 @@ from gpunet.backend.llvm.loop import Loop, Role
 from gpunet.backend.tensor import Tensor, argument, number
 from gpunet.core.network import Network, Stage
 from gpunet.core.scaling import InputTransform
-from gpunet.engines.passes import Backward, Forward, update
+from gpunet.engines.passes import Backward, Forward, step, summed_parts
 from gpunet.layers import Conv, Custom
 from gpunet.losses import Loss
 from gpunet.optimizers import Optimizer
@@ -33,6 +33,7 @@ _TRAINING_ROLES = {
     "inputs": Role.DRAWN,
     "targets": Role.DRAWN,
     "warps": Role.LISTED,
+    "keys": Role.LISTED,
     "shares": Role.SHARE,
     "losses": Role.WRITTEN,
     "coefficients": Role.STEP,
@@ -90,11 +91,14 @@ class Descent:
     batch: int
     optimizer: Optimizer | None = None
     warp_terms: int = 0
+    frozen_statistics: bool = False
     curvature: bool = False
 
     def loop(self, network: Network, lanes: int) -> Loop:
-        samples = micro_batch(network, lanes, self.batch, training=True)
-        forward = Forward(network, self.transform, self.stored, samples, self.warp_terms)
+        wanted = micro_batch(network, lanes, self.batch, training=True)
+        samples = network.whole_groups(wanted, self.batch)
+        inputs = self.transform, self.stored, samples, self.warp_terms
+        forward = Forward(network, *inputs, training=True, frozen_statistics=self.frozen_statistics)
         backward = Backward(forward, self.loss, self.classes, self.curvature)
         gradients = {
             network.slots[name].start: g.unshaped for name, g in backward.gradients.items()
@@ -111,15 +115,15 @@ class Descent:
         each_round: list[Group] = []
         for start, g in gradients.items():
             if self.optimizer and rounds == 1:
-                each_round.append(update(self.optimizer, kept.total(g), start))
+                each_round.append(step(network, self.optimizer, kept.total(g), start))
             else:
                 so_far = argument("gradient", g.shape, start=start)
                 each_round.append([(so_far, so_far + kept.total(g))])
         each_batch: list[Group] = []
         if self.optimizer and rounds > 1:
-            whole = argument("gradient", (network.parameters,))
-            cleared = whole, number(0).broadcast_to(*whole.shape)
-            each_batch.append([*update(self.optimizer, whole, 0), cleared])
+            for part in summed_parts(network, self.frozen_statistics):
+                cleared = part, number(0).broadcast_to(*part.shape)
+                each_batch.append([*step(network, self.optimizer, part, part.detail[1]), cleared])
 
         losses = [(argument("losses", (samples,)), backward.losses)]
         roles = _TRAINING_ROLES | dict.fromkeys(kept.groups, Role.KEPT)

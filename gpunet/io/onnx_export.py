@@ -17,7 +17,7 @@ from gpunet import extras
 from gpunet.backend.base import Array
 from gpunet.backend.geometry import Geometry, Shape, volume
 from gpunet.core.folding import folded
-from gpunet.core.network import Stage
+from gpunet.core.network import Network, Stage
 from gpunet.core.scaling import Features, Pixels, Scaling
 from gpunet.core.state import ModelState
 from gpunet.core.targets import RegressionTargets
@@ -50,6 +50,8 @@ from onnx import helper, numpy_helper  # noqa: E402
 OPSET, IR_VERSION = 17, 8
 """Those of ONNX 1.12, which runtimes since 2022 read."""
 
+_Axes = tuple[int | str, ...]
+
 _ACTIVATIONS = {
     "scaled_tanh": ("Tanh", ScaledTanh.STEEPNESS, ScaledTanh.AMPLITUDE),
     "sigmoid": ("Sigmoid", 1.0, 1.0),
@@ -66,8 +68,7 @@ def export_onnx(model: "Model", path: str | PathLike[str], *, example: Any = Non
     A model that was never trained has no units yet, and takes them from the samples `example`.
     """
     path, state = Path(path), model.state
-    if path.suffix.lower() != ".onnx":
-        raise WriteError(f"Cannot write {path}: the name of an ONNX file must end in .onnx.")
+    _check_name(path)
     for stage in state.network.stages:
         if type(stage.layer) not in _LAYERS:
             raise NetworkError(
@@ -81,6 +82,32 @@ def export_onnx(model: "Model", path: str | PathLike[str], *, example: Any = Non
             "show it samples: export_onnx(model, path, example=samples)."
         )
     storage.write_output(path, _convert(state, scaling).SerializeToString())
+
+
+def export_sliding(
+    network: Network, vector: Array, path: Path, reach: int, classes: list[str]
+) -> None:
+    """Write a line reader's network, which has windows only, with a free width as well.
+
+    The input gets `reach` zeros on either side, and their own frames are dropped again.
+    """
+    _check_name(path)
+    chain, views = _Chain(network.input_shape), network.views(vector)
+    stride = network.input_shape[2] // network.output_shape[2]
+    chain.pad((0, reach), (0, reach + stride - 1))
+    for stage in network.stages:
+        _stage(chain, stage, {n: views[f"{stage.name}.{n}"] for n in stage.parameter_shapes})
+    chain.add("Slice", [0, reach // stride], [len(classes), -reach // stride], [1, 3])
+    chain.add("Squeeze", [2])
+    chain.add("Softmax", axis=1, output="probabilities")
+    shapes = (*network.input_shape[:2], "width"), (len(classes), "frames")
+    proto = _proto(chain, *shapes, ["probabilities"], {"classes": classes})
+    storage.write_output(path, proto.SerializeToString())
+
+
+def _check_name(path: Path) -> None:
+    if path.suffix.lower() != ".onnx":
+        raise WriteError(f"Cannot write {path}: the name of an ONNX file must end in .onnx.")
 
 
 class _Chain:
@@ -152,13 +179,18 @@ def _convert(state: ModelState, scaling: Scaling) -> onnx.ModelProto:
         chain.add("Softmax", axis=1, output="probabilities")
         # onnxruntime's users take the first output, and OpenCV's plain forward() gives the last.
         chain.add("Identity", output="scores")
+    return _proto(chain, scaling.shape, (network.outputs,), results, metadata)
 
-    def batch(name: str, *shape: int) -> onnx.ValueInfoProto:
+
+def _proto(
+    chain: _Chain, taken: _Axes, given: _Axes, results: list[str], metadata: dict[str, Any]
+) -> onnx.ModelProto:
+    def batch(name: str, *shape: int | str) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["N", *shape])
 
-    outputs = [batch(name, network.outputs) for name in results]
+    outputs = [batch(name, *given) for name in results]
     graph = helper.make_graph(
-        chain.nodes, "gpunet", [batch("input", *scaling.shape)], outputs, chain.constants
+        chain.nodes, "gpunet", [batch("input", *taken)], outputs, chain.constants
     )
     proto = helper.make_model(
         graph,

@@ -116,7 +116,7 @@ def kernels(data: Dataset, kinds: tuple[Any, ...]) -> None:
     backend.xp.cuda.set_allocator(None)  # The pool's spare bytes would hide small overruns.
     for network in (networks.lenet5(), networks.lenet5_modern(), networks.local()):
         for kind in kinds:
-            for samples in (1, 4):
+            for samples in (1, self_check.SAMPLES):
                 self_check.verify(kind(network, backend), afresh=True, samples=samples)
 
 

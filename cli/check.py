@@ -17,7 +17,7 @@ network = click.option(
 
 @click.command("check")
 @network
-@click.option("--batch-size", default=4, show_default=True, help="Samples in the compared step.")
+@click.option("--batch-size", default=400, show_default=True, help="Of the largest compared step.")
 @options.as_json
 def command(network: str, batch_size: int, as_json: bool) -> None:
     """Diagnose the GPU and compare it with NumPy. Exits with 1 unless it works."""

@@ -1,9 +1,11 @@
 """Every test sees a machine with no GPU, unless it asks for the `gpu` or `emulated` fixture."""
 
 import functools
+import shutil
 import sys
 
 import emulator
+import gpunet_cuda
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -62,6 +64,20 @@ def gpu(request):
     if not real_gpu():
         request.getfixturevalue("emulated")
     return sys.modules["cupy"]
+
+
+@pytest.fixture
+def edit_kernel(monkeypatch, tmp_path):
+    """Replaces text in a copy of cuda/, which gpunet then reads."""
+    copy = shutil.copytree(gpunet_cuda.__path__[0], tmp_path / "cuda")
+    monkeypatch.setattr(gpunet_cuda, "__path__", [str(copy)])
+
+    def edit(name, old, new):
+        text = (copy / name).read_text()
+        assert text.count(old) == 1
+        (copy / name).write_text(text.replace(old, new))
+
+    return edit
 
 
 @pytest.fixture

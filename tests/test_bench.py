@@ -50,9 +50,9 @@ def test_check_compares_both_engines_with_numpy(gpu, run):
 
 
 def test_check_passes_a_network_that_is_too_large_to_fuse(emulated, run):
-    emulated.shared_memory = 48 * 1024
-    result = run("check", inputs=13_000)
-    assert result.exit_code == 0 and "but the GPU has 49,152" in result.stdout
+    emulated.shared_memory = 4096
+    result = run("check", inputs=1100)
+    assert result.exit_code == 0 and "but the GPU has 4,096" in result.stdout
 
 
 def test_a_wrong_engine_fails_check_and_is_not_timed(gpu, run, monkeypatch):

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import re
+from contextlib import nullcontext
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -95,6 +96,24 @@ def test_shared_memory_is_poisoned_for_each_block(emulated):
 def test_a_bad_address_is_a_fault(emulated, name, arguments, message):
     with pytest.raises(KernelFault, match=message):
         run(name, 1, 1, stand_in.zeros(7, np.float32), *arguments, shared=12)
+
+
+@pytest.mark.parametrize(
+    ("read", "write", "conflict"),
+    [
+        (0, 1, None),
+        (1, 0, "two blocks write the same element"),
+        (2, 1, "one block writes what another reads"),
+    ],
+)
+def test_blocks_may_share_only_what_none_of_them_writes(emulated, read, write, conflict):
+    source = """extern "C" __global__ void share(const float* x, float* y, int read, int write) {
+        y[blockIdx.x * write] = x[blockIdx.x * read / 2];
+    }"""
+    emulated.watch, x = True, stand_in.ones(4, np.float32)
+    for _ in range(4):  # in either order of the blocks
+        with pytest.raises(KernelFault, match=conflict) if conflict else nullcontext():
+            Kernel(source, "share")(2, 1, x, x[1:], read, write)
 
 
 def test_divergent_barriers_and_shuffles_are_faults(emulated):

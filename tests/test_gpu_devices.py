@@ -1,11 +1,9 @@
 """Which device and engine are taken, and what is said when the GPU cannot be used."""
 
-import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
 
-import gpunet_cuda
 import numpy as np
 import pytest
 
@@ -33,27 +31,13 @@ def cupy(emulated):
 
 
 @pytest.fixture
-def edit_kernel(monkeypatch, tmp_path):
-    """Replaces text in a copy of cuda/, which gpunet then reads."""
-    copy = shutil.copytree(gpunet_cuda.__path__[0], tmp_path / "cuda")
-    monkeypatch.setattr(gpunet_cuda, "__path__", [str(copy)])
-
-    def edit(name, old, new):
-        text = (copy / name).read_text()
-        assert text.count(old) == 1
-        (copy / name).write_text(text.replace(old, new))
-
-    return edit
-
-
-@pytest.fixture
 def trials(monkeypatch):
     """The names of the engines that were compared with NumPy."""
     names, difference = [], self_check.Trial.difference
 
-    def counted(trial, engine):
+    def counted(trial, engine, batch_size):
         names.append(engine.name)
-        return difference(trial, engine)
+        return difference(trial, engine, batch_size)
 
     monkeypatch.setattr(self_check.Trial, "difference", counted)
     return names
@@ -210,9 +194,9 @@ def test_a_wide_dense_network_is_fused_at_small_batches_only(emulated):
 
 
 def test_a_network_that_does_not_fit_is_not_fused(emulated):
-    emulated.shared_memory, network = 48 * 1024, networks.linear(13_000, 2)
+    emulated.shared_memory, network = 4096, networks.linear(1300, 2)
     assert Engines(network).pick(8).name == "array"
-    with pytest.raises(LimitError, match=r"needs 5\d,\d\d\d bytes .* has 49,152"):
+    with pytest.raises(LimitError, match=r"needs 5,\d\d\d bytes .* has 4,096"):
         Engines(network, engine="fused")
 
 

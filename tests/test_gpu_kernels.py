@@ -175,7 +175,7 @@ def test_a_buffer_that_32_bits_cannot_count_is_refused():
 @pytest.mark.parametrize("architecture", nvrtc.ARCHITECTURES)
 def test_nvrtc_compiles_the_array_kernels_with_no_local_memory(architecture, emulated, monkeypatch):
     sources, load = set(map(paste_includes, SOURCES)), build.load
-    monkeypatch.setattr(build, "load", lambda source: sources.add(source) or load(source))
+    monkeypatch.setattr(build, "load", lambda text, *how: sources.add(text) or load(text, *how))
     network = networks.lenet5_modern((1, 20, 20))
     Trial(network).difference(ArrayEngine(network, GpuBackend()))
     GpuBackend().evaluate(every_operation, np.ones(4), np.ones(4))

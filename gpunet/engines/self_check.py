@@ -23,10 +23,22 @@ from gpunet.errors import DeviceError, LimitError
 from gpunet.layers import BUILT_IN
 from gpunet.training import recipes
 
-SAMPLES = 4
+_BLOCKS = 17
+"""More than a block has warps, since the update shares the blocks' sums out among its warps."""
+
+SAMPLES = 36
+"""The batch of the usual check: over two samples a block."""
+
+FULL_LOAD = 400
+"""A batch of over two samples for every multiprocessor of the largest GPUs."""
+
+_MODELS = 2
 
 TOLERANCE = 2e-3
 """Rounding gives about 1e-6. This leaves room for a few of a large network's ReLUs to tip."""
+
+_RATE = 0.1
+"""A higher one magnifies rounding from step to step, and a lower one's updates drown in it."""
 
 _DRAWS = 3
 """In a small layer one tipped ReLU is a large difference, but only a fault shows in every draw."""
@@ -38,7 +50,7 @@ class Trial:
     So the kernels that a trial compiles are the ones that a default run goes on to use.
     """
 
-    def __init__(self, network: Network, samples: int = SAMPLES, seed: int = 0) -> None:
+    def __init__(self, network: Network, samples: int = 4, seed: int = 0) -> None:
         self.network, self._random = network, np.random.default_rng(seed)
         shape = network.input_shape
         pictures, classes = len(shape) == 3, network.gives_distances or network.outputs > 1
@@ -51,36 +63,46 @@ class Trial:
             self.targets: Array = self._random.integers(0, network.outputs, samples, np.int32)
         else:
             self.targets = self._random.random((samples, 1), np.float32)
-        self.state = np.zeros((1 + self.recipe.optimizer.slots, network.size), np.float32)
-        self.state[0] = network.initial(self._random)
-        self.state[2:] = 1  # From zero, Adam would turn rounding noise into full steps.
+        self._states = np.zeros((_MODELS, 1 + self.recipe.optimizer.slots, network.size), "f4")
+        self._states[:, 0] = [network.initial(self._random) for _ in range(_MODELS)]
+        self._states[:, 2:] = 1  # From zero, Adam would turn rounding noise into full steps.
+        self.state = self._states[0]
 
-    def trainer(self, engine: Engine, batch_size: int) -> Trainer:
+    def trainer(self, engine: Engine, batch_size: int, models: int = 1) -> Trainer:
         recipe = self.recipe
         terms = recipe.distortion.terms if recipe.distort else 0
         trainer = engine.trainer(
-            Job(self.transform, recipe.loss, recipe.optimizer, batch_size, terms)
+            Job(self.transform, recipe.loss, recipe.optimizer, batch_size, terms), models
         )
         trainer.set_data(self.inputs, self.targets)
-        trainer.set_state(0, self.state)
+        for model in range(models):
+            trainer.set_state(model, self._states[model])
         return trainer
 
     def steps(self, count: int, batch_size: int, rate: float) -> Steps:
-        recipe, samples = self.recipe, np.arange(count * batch_size, dtype=np.int32)
-        coefficients = recipe.optimizer.coefficients(np.full(count, rate), np.arange(count))
+        return self._through(count * batch_size, batch_size, rate)
+
+    def _through(self, count: int, batch_size: int, rate: float) -> Steps:
+        """Through `count` samples, in a random order and at random rates of up to `rate`."""
+        recipe, samples = self.recipe, self._random.permutation(count).astype(np.int32)
+        numbers = np.arange(math.ceil(count / batch_size))
+        rates = self._random.uniform(rate / 2, rate, len(numbers))
+        coefficients = recipe.optimizer.coefficients(rates, numbers)
         warps = None
         if recipe.distort:
             uniform = self._random.random((len(samples), recipe.distortion.draws))
             warps = recipe.distortion.warps(uniform, recipe.distort, self.transform.shape)
         return Steps(samples % len(self.inputs), coefficients.astype(np.float32), warps)
 
-    def difference(self, engine: Engine) -> float:
-        """The largest relative difference from NumPy in the outputs and in one training step."""
-        step = self.steps(1, len(self.inputs), rate=1.0)
+    def difference(self, engine: Engine, batch_size: int | None = None) -> float:
+        """The largest relative difference from NumPy: in the outputs, and in what one pass over
+        the data does to each of two models that train side by side."""
+        batch_size = batch_size or len(self.inputs)
+        steps = [self._through(len(self.inputs), batch_size, _RATE) for _ in range(_MODELS)]
         reference = ArrayEngine(self.network, CpuBackend(threads=1))
-        wanted = self._results(reference, step)
+        wanted = self._results(reference, steps, batch_size)
         try:
-            got = self._results(engine, step)
+            got = self._results(engine, steps, batch_size)
         except LimitError:
             raise
         except Exception as error:  # from the compiler, the driver, cuBLAS or a user's layer
@@ -95,15 +117,16 @@ class Trial:
             ]
         return float(np.max(ratios)) if np.isfinite(ratios).all() else math.inf
 
-    def _results(self, engine: Engine, step: Steps) -> list[tuple[Array, float]]:
+    def _results(self, engine: Engine, steps: list[Steps], batch: int) -> list[tuple[Array, float]]:
         """Arrays to compare, each with the size below which it is only rounding."""
         with engine.backend.active():
             engine.load(self.state[0])
             results = [(to_host(engine.outputs(self.transform, self.inputs)), 0.0)]
             if self.network.parameters:
-                trainer = self.trainer(engine, len(step.samples))
-                results.append((np.array(trainer.run([step])), 1e-3))
-                for change in trainer.state(0) - self.state:
+                trainer = self.trainer(engine, batch, _MODELS)
+                results += [(np.array(loss), 1e-3) for loss in trainer.run(steps)]
+                changes = np.array([*map(trainer.state, range(_MODELS))]) - self._states
+                for change in changes.reshape(-1, self.network.size):
                     floor = 1e-3 * float(np.linalg.norm(change))
                     results += [(part, floor) for part in self.network.views(change).values()]
         return results
@@ -128,9 +151,15 @@ def verify(engine: Engine, afresh: bool = False, samples: int = SAMPLES) -> floa
 
 
 def _measure(engine: Engine, samples: int) -> float:
-    least = math.inf
+    """A pass is several steps, and ends in a short batch. A small batch gets few blocks and short
+    launches, so that blocks take several samples, as they do under a full load."""
+    from gpunet.engines.fused import FusedEngine
+
+    if isinstance(engine, FusedEngine) and samples <= SAMPLES:
+        engine = engine.limited(_BLOCKS, samples_per_block=2)
+    least, count = math.inf, samples + min(samples, SAMPLES) + 3
     for seed in range(_DRAWS):
-        least = min(least, Trial(engine.network, samples, seed).difference(engine))
+        least = min(least, Trial(engine.network, count, seed).difference(engine, samples))
         if least <= TOLERANCE:
             break
     return least

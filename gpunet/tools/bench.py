@@ -24,7 +24,7 @@ _MOST_SAMPLES = 1 << 19
 """Of one timed call, which bounds the memory of its warps."""
 
 
-def check(network: Network, batch_size: int = self_check.SAMPLES) -> dict[str, Any]:
+def check(network: Network, batch_size: int = self_check.FULL_LOAD) -> dict[str, Any]:
     """The driver's CUDA version, and each GPU engine's `difference` from NumPy.
 
     The cached verdicts are renewed. `ok` says that there is a GPU, and that every one is right.

@@ -20,6 +20,9 @@ FLAGS += [
     "-ffp-contract=off",
 ]
 KERNEL_FLAGS = shlex.split(os.environ.get("GPUNET_EMULATOR_FLAGS", "-O1"))
+# Calls to the hooks of conflicts.cpp, without the sanitizer's own library.
+WATCH_FLAGS = ["-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"]
+WATCH_FLAGS += ["-nodefaultlibs", "-lm", "-lc"]
 
 KERNEL = re.compile(r'extern "C" __global__\s+void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\s*\(')
 SHARED = re.compile(r"(extern )?__shared__ (?:__align__\(\d+\) )?([\w: ]+?) (\w+)((?:\[.*?\])*);")
@@ -47,7 +50,8 @@ def compile_library(source, flags):
 @functools.cache
 def scheduler():
     """The fiber scheduler. PyDLL keeps the interpreter's lock, so launches never overlap."""
-    library = ctypes.PyDLL(compile_library((HERE / "scheduler.cpp").read_text(), ["-O2"]))
+    source = "".join((HERE / name).read_text() for name in ("scheduler.cpp", "conflicts.cpp"))
+    library = ctypes.PyDLL(compile_library(source, ["-O2"]))
     pointer, size = ctypes.c_void_p, ctypes.c_size_t
     library.emulator_launch.argtypes = [pointer, pointer, size, size, pointer, ctypes.c_int, size]
     library.emulator_launch.restype = ctypes.c_char_p
@@ -71,7 +75,8 @@ def translate(source):
 
 
 @functools.cache
-def load(source):
+def load(source, watched=False):
     """The library that holds the kernels of CUDA `source`."""
     source.encode("ascii")  # CuPy writes the source to a file in the locale's encoding.
-    return ctypes.PyDLL(compile_library(translate(source), [*KERNEL_FLAGS, scheduler()._name]))
+    flags = [*KERNEL_FLAGS, *WATCH_FLAGS * watched, scheduler()._name]
+    return ctypes.PyDLL(compile_library(translate(source), flags))

@@ -1,8 +1,10 @@
 """The emulated device: its limits, its guarded memory, its launches and what it has counted."""
 
+import contextlib
 import ctypes
 import math
 import mmap
+import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -13,6 +15,9 @@ from . import build, ptx
 PAGE = mmap.PAGESIZE
 POISON = b"\xff"  # NaN as a float, -1 as an int.
 DEFAULT_SHARED = 48 * 1024
+SPARSE = 1 << 30
+"""A larger allocation is not poisoned, so that only the pages in use take memory."""
+LAZY = mmap.MAP_PRIVATE | 0x4000  # MAP_NORESERVE
 
 
 class KernelFault(RuntimeError):
@@ -33,6 +38,7 @@ class Machine:
 
     `launches` counts our kernels, which `kernels` lists by name, and array operations. With
     `interpret`, kernels run as NVRTC's PTX, and `traces` gets each launch's blocks' phases.
+    With `watch`, blocks that touch the same memory are a fault: see conflicts.cpp.
     """
 
     shared_memory: int = 227 * 1024
@@ -47,6 +53,7 @@ class Machine:
     fails_after: float = math.inf
     """So many launches succeed."""
     interpret: bool = False
+    watch: bool = bool(os.environ.get("GPUNET_EMULATOR_WATCH"))
     traces: list = field(default_factory=list)
     launches: int = 0
     transfers: int = 0
@@ -69,14 +76,16 @@ class Allocation:
 
     pool = defaultdict(list)  # noqa: RUF012
 
-    def __init__(self, size):
-        self.size, self.room = size, (size // PAGE + 2) * PAGE
+    def __init__(self, size, itemsize):
+        self.size, self.itemsize, self.room = size, itemsize, (size // PAGE + 2) * PAGE
         self.device = machine.current
         machine.opened.add(self.device)
         self.spare = self.pool[self.room]
         self.pages, address = self.mapping = self.spare.pop() if self.spare else self.map()
         self.start = PAGE + self.room - (size + 15) // 16 * 16
-        ctypes.memset(address + PAGE, POISON[0], self.room)
+        poisoned = self.room if size < SPARSE else 2 * PAGE
+        for at in {PAGE, PAGE + self.room - poisoned}:
+            ctypes.memset(address + at, POISON[0], poisoned)
         self.__array_interface__ = {
             "version": 3,
             "shape": (size,),
@@ -85,7 +94,7 @@ class Allocation:
         }
 
     def map(self):
-        pages = mmap.mmap(-1, self.room + 2 * PAGE, flags=mmap.MAP_PRIVATE)
+        pages = mmap.mmap(-1, self.room + 2 * PAGE, flags=LAZY)
         address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
         for guard in (address, address + PAGE + self.room):
             ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(PAGE), 0)
@@ -108,7 +117,7 @@ def allocate(shape, dtype):
     size = math.prod(shape if np.iterable(shape) else (shape,)) * dtype.itemsize
     if size > machine.memory:
         raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
-    return np.asarray(Allocation(int(size))).view(dtype).reshape(shape)
+    return np.asarray(Allocation(int(size), dtype.itemsize)).view(dtype).reshape(shape)
 
 
 def allocation_of(array):
@@ -116,6 +125,21 @@ def allocation_of(array):
     while array is not None and not isinstance(array, Allocation):
         array = getattr(array, "base", None)
     return array
+
+
+@contextlib.contextmanager
+def watching(arrays):
+    """Give conflicts.cpp a blank history for each element of these arrays' allocations."""
+    table, histories = [], []
+    for allocation in {allocation_of(array) for array in arrays}:
+        start = allocation.__array_interface__["data"][0]
+        elements = allocation.size // allocation.itemsize
+        histories.append(np.frombuffer(mmap.mmap(-1, 4 * elements + 4, flags=LAZY), np.uint32))
+        shift = allocation.itemsize.bit_length() - 1
+        table += start, allocation.size, shift, histories[-1].ctypes.data
+    buffers = (ctypes.c_size_t * len(table))(*table)
+    build.scheduler().emulator_watch(buffers, len(histories))
+    yield
 
 
 def launch(source, name, grid, block, shared, slots, arrays):
@@ -132,12 +156,13 @@ def launch(source, name, grid, block, shared, slots, arrays):
     if machine.interpret:
         machine.traces.append(ptx.launch(source, name, grid, block, shared, slots, arrays))
         return
-    entry = build.load(source)[f"emulator_entry_{name}"]
+    entry = build.load(source, machine.watch)[f"emulator_entry_{name}"]
     sizes = (ctypes.c_uint * 6)(*grid, *block)
     seed = machine.launches * 0x9E3779B97F4A7C15 % 2**64
     limit = machine.shared_memory if shared else DEFAULT_SHARED
     run = build.scheduler().emulator_launch
-    failure = run(entry, sizes, shared, limit, slots, len(slots) // 8, seed)
+    with watching(arrays if machine.watch else []):
+        failure = run(entry, sizes, shared, limit, slots, len(slots) // 8, seed)
     if failure:
         raise KernelFault(f"{name}: {failure.decode()}")
     if not all(allocation_of(array).margins_intact() for array in arrays):

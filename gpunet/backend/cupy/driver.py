@@ -1,6 +1,8 @@
 """What the NVIDIA driver is asked directly, and how a thread's GPU is selected."""
 
+import atexit
 import ctypes
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -71,3 +73,4 @@ def _silence_destructors() -> None:
 
     sys.excepthook = lambda kind, error, trace: repeats(kind, trace) or uncaught(kind, error, trace)
     sys.unraisablehook = lambda it: repeats(it.exc_type, it.exc_traceback) or unraisable(it)
+    atexit.register(gc.freeze)  # Python's last collection comes after the hooks have gone.

@@ -100,8 +100,8 @@ def export_sliding(
     chain.add("Slice", [0, reach // stride], [len(classes), -reach // stride], [1, 3])
     chain.add("Squeeze", [2])
     chain.add("Softmax", axis=1, output="probabilities")
-    shapes = (*network.input_shape[:2], "width"), (len(classes), "frames")
-    proto = _proto(chain, *shapes, ["probabilities"], {"classes": classes})
+    taken: _Axes = (*network.input_shape[:2], "width")
+    proto = _proto(chain, taken, (len(classes), "frames"), ["probabilities"], {"classes": classes})
     storage.write_output(path, proto.SerializeToString())
 
 

@@ -1,12 +1,15 @@
-"""Every check that needs a real GPU: python benchmarks/gpu_check.py [--data MNIST] [--out DIR]
+"""Every check that needs a real GPU: python benchmarks/gpu_check.py [PART ...] [--data MNIST]
 
-It takes under ten minutes, uses no network, and runs the checkout whether or not it is installed.
-Each step is a process with a time limit. One that cannot run here is reported as not run.
+Each part takes under ten minutes, and adds to the report in --out. It runs the checkout whether
+or not that is installed. Each step is a process with a time limit. One that cannot run here is
+reported as not run.
 """
 
 import argparse
 import json
+import math
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -14,21 +17,23 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
-SECONDS = 580
 PACKAGES = {"gpunet": "gpunet", "gpunet_cli": "cli", "gpunet_cuda": "cuda"}
-TESTS = ("test_gpu*.py", "test_fused*.py", "test_bench.py")
-FIGURES = {"first-compile": 40, "99-percent": 30, "paper": 50, "128-paper-runs": 100}
-"""Of gpu_figures.py, each with its time limit."""
+TESTS = ("test_gpu*.py", "test_fused*.py", "test_full_load.py", "test_bench.py")
 
-CANNOT_RUN = ("not run: ", "Device not supported")
-"""How gpu_figures.py and compute-sanitizer say so."""
+FIRST = "first"
+"""The steps that every run begins with."""
+
+PARTS = ("headline", "inference", "convnet", "tests", "sanitizer", "more")
+
+CANNOT_RUN = re.compile(r"^not run: (.*)|^=+ .*(Device not supported.*)")
+"""How our scripts and compute-sanitizer say so."""
 
 
 @dataclass(frozen=True)
@@ -48,33 +53,58 @@ class Outcome:
     """passed, failed or not run"""
     seconds: float
     output: str
+    ended: str = field(default_factory=lambda: time.strftime("%Y-%m-%d %H:%M"))
 
 
-def steps(data: str, out: Path) -> Iterator[Step]:
+def plan(data: str, out: Path) -> dict[str, list[Step]]:
+    """Each part's steps. With the first ones, their limits add up to less than ten minutes."""
     python, figures = sys.executable, [sys.executable, HERE / "gpu_figures.py"]
     gpunet = [python, "-c", "from gpunet_cli.main import main; main(prog_name='gpunet')"]
-    yield Step("check", [*gpunet, "check"], 60, shown=20)
-    yield Step("bench", [*gpunet, "bench"], 40, missing("threadpoolctl"), shown=40)
-    for name, seconds in FIGURES.items():
-        yield Step(name, [*figures, name, data], seconds, shown=20)
 
-    files = sorted(file for pattern in TESTS for file in (ROOT / "tests").glob(pattern))
-    parallel = ["-n", "4"] if find_spec("xdist") else []
-    pytest = [python, "-m", "pytest", "-q", "-p", "gpu_check", "-p", "no:cacheprovider"]
-    yield Step("tests", [*pytest, *parallel, *files], 150, missing("pytest", "hypothesis"), 2)
+    def figure(name: str, seconds: int) -> Step:
+        return Step(name, [*figures, name, data], seconds, shown=20)
 
-    toolkit = Path(os.environ.get("CUDA_PATH", "/usr/local/cuda"), "bin")
-    sanitizer = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
-    lacks = "" if sanitizer else "compute-sanitizer is not installed"
-    # The array kernels have no shared memory and no barriers.
-    for tool, which in (("memcheck", "all"), ("racecheck", "fused"), ("synccheck", "fused")):
-        command = [sanitizer, "--tool", tool, "--error-exitcode", "1", *figures, f"{which}-kernels"]
-        yield Step(tool, command, 50, lacks)
+    def peers(network: str, seconds: int) -> Step:
+        command = [python, HERE / "compare.py", "--device", "gpu", "--quick", "--tasks", "train"]
+        command += ["--networks", network, "--out", out / f"peers-{network}"]
+        lacks = missing("torch") and missing("jax") and "needs torch or jax"
+        return Step(f"train-{network}-peers", command, seconds, lacks, shown=60)
 
-    compare = [python, HERE / "compare.py", "--device", "gpu", "--quick", "--out", out / "peers"]
-    compare += ["--networks", "lenet5,wide", "--tasks", "train,infer"]  # wide is too large to fuse
-    lacks = "" if find_spec("torch") or find_spec("jax") else "neither torch nor jax is installed"
-    yield Step("peers", compare, SECONDS, lacks, shown=60)
+    def graphs(task: str, network: str, batches: str, seconds: int) -> Step:
+        command = [python, HERE / "gpu_graphs.py", task, network, *batches.split()]
+        return Step(f"{task}-{network}-graphs", command, seconds, missing("torch"), shown=20)
+
+    def sanitizer(tool: str, kernels: str, seconds: int) -> Step:
+        toolkit = Path(os.environ.get("CUDA_PATH", "/usr/local/cuda"), "bin")
+        found = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
+        command = [found, "--tool", tool, "--error-exitcode", "1", *figures, f"{kernels}-kernels"]
+        return Step(tool, command, seconds, "" if found else "compute-sanitizer is not installed")
+
+    pytest: list[Any] = [python, "-m", "pytest", "-q", "-p", "gpu_check", "-p", "no:cacheprovider"]
+    pytest += ["-n", "auto", "--maxprocesses", "4"] if find_spec("xdist") else []
+    pytest += sorted(file for pattern in TESTS for file in (ROOT / "tests").glob(pattern))
+    return {
+        FIRST: [Step("check", [*gpunet, "check"], 60, shown=20), figure("data", 30)],
+        "headline": [figure("99-percent", 60), figure("paper", 60), peers("lenet5", 370)],
+        "inference": [graphs("infer", "lenet5", "1 128 1024 0", 490)],
+        "convnet": [
+            graphs("train", "convnet", "128", 200),
+            graphs("infer", "convnet", "1 128", 290),
+        ],
+        "tests": [Step("tests", pytest, 490, missing("pytest", "hypothesis"), shown=2)],
+        "sanitizer": [
+            sanitizer("memcheck", "all", 170),
+            # The array kernels have no shared memory and no barriers.
+            sanitizer("racecheck", "fused", 220),
+            sanitizer("synccheck", "fused", 100),
+        ],
+        "more": [
+            figure("first-compile", 40),
+            Step("bench", [*gpunet, "bench"], 50, missing("threadpoolctl"), shown=40),
+            figure("128-paper-runs", 130),
+            peers("wide", 270),  # which is too large to fuse
+        ],
+    }
 
 
 def missing(*modules: str) -> str:
@@ -115,30 +145,31 @@ def run(step: Step, seconds: float, variables: dict[str, str], log: Path) -> Out
                 process.wait()
     lines = log.read_text(errors="replace").strip().splitlines()
     lines += [f"Stopped unfinished after {seconds:.0f} s."] if unfinished else []
-    if reasons := [line for line in lines if any(sign in line for sign in CANNOT_RUN)]:
-        verdict, lines = "not run", [reasons[0].removeprefix(CANNOT_RUN[0])]
+    if reason := next(filter(None, map(CANNOT_RUN.match, lines)), None):
+        verdict, lines = "not run", [reason[1] or reason[2]]
     shown = lines[-max(step.shown, 15 * (verdict == "failed")) :]
     return Outcome(step.name, verdict, time.monotonic() - start, "\n".join(shown))
 
 
-def outcomes(data: str, out: Path, scratch: Path) -> Iterator[Outcome]:
-    variables, deadline, obstacle = environment(scratch), time.monotonic() + SECONDS, ""
-    for step in steps(data, out):
-        left = deadline - time.monotonic()
-        if reason := obstacle or step.lacks or ("no time was left" if left < 10 else ""):
+def outcomes(steps: list[Step], patience: float, out: Path, scratch: Path) -> Iterator[Outcome]:
+    variables, obstacle = environment(scratch), ""
+    for step in steps:
+        if reason := obstacle or step.lacks:
             yield Outcome(step.name, "not run", 0.0, reason)
             continue
-        outcome = run(step, min(step.seconds, left), variables, out / f"{step.name}.log")
+        outcome = run(step, step.seconds * patience, variables, out / f"{step.name}.log")
         if step.name == "check" and " engine: " not in outcome.output:
             obstacle = "there is no GPU that works"
         yield outcome
 
 
 def report(done: list[Outcome]) -> str:
-    lines = ["# GPU check", "", "| step | verdict | seconds |", "|---|---|--:|"]
+    lines = ["# GPU check", "", "| step | verdict | seconds | ended |", "|---|---|--:|---|"]
     for each in done:
         reason = f": {each.output}" if each.verdict == "not run" else ""
-        lines.append(f"| {each.step} | {each.verdict}{reason} | {each.seconds:.0f} |")
+        lines.append(
+            f"| {each.step} | {each.verdict}{reason} | {each.seconds:.0f} | {each.ended} |"
+        )
     for each in done:
         if each.verdict != "not run":
             lines += ["", f"## {each.step}", "", "```text", each.output, "```"]
@@ -147,22 +178,39 @@ def report(done: list[Outcome]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="a folder with MNIST's four IDX files")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; default: all")
+    parser.add_argument("--data", default="sample", help="MNIST's folder, or mnist to download it")
     parser.add_argument("--out", type=Path, default=ROOT / "build" / "gpu-check")
+    parser.add_argument("--patience", type=float, default=1, help="multiplies the time limits")
     arguments = parser.parse_args()
-    if arguments.data and not arguments.data.exists():
-        parser.error(f"there is no {arguments.data}")
-    data = str(arguments.data.resolve()) if arguments.data else "sample"
-    out, done = arguments.out.resolve(), []
+    data, out, asked = arguments.data, arguments.out.resolve(), arguments.parts or PARTS
+    if unknown := set(asked) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}; use {', '.join(PARTS)}")
+    if not 0 < arguments.patience < math.inf:
+        parser.error("--patience must be a positive number")
+    if Path(data).exists():
+        data = str(Path(data).resolve())
+    elif data not in ("sample", "mnist"):
+        parser.error(f"there is no {data}")
+
+    parts, saved, failed = plan(data, out), out / "report.json", False
+    steps = [step for part in (FIRST, *PARTS) if part in (FIRST, *asked) for step in parts[part]]
+    order = [step.name for part in parts.values() for step in part]
+    known = (
+        {row["step"]: Outcome(**row) for row in json.loads(saved.read_text())}
+        if saved.exists()
+        else {}
+    )
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        for outcome in outcomes(data, out, Path(scratch)):
-            done.append(outcome)
+        for outcome in outcomes(steps, arguments.patience, out, Path(scratch)):
+            known[outcome.step], failed = outcome, failed or outcome.verdict == "failed"
             print(f"{outcome.step}: {outcome.verdict}", file=sys.stderr)
+            done = [known[name] for name in order if name in known]
             (out / "report.md").write_text(report(done))
-            (out / "report.json").write_text(json.dumps(list(map(asdict, done)), indent=1))
+            saved.write_text(json.dumps(list(map(asdict, done)), indent=1))
     print(report(done))
-    return any(outcome.verdict == "failed" for outcome in done)
+    return failed
 
 
 if __name__ == "__main__":

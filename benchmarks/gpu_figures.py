@@ -24,11 +24,24 @@ from gpunet.training.progress import Progress
 MNIST_SAMPLES = 60_000
 RUNS = 128
 SEEDS = (0, 1, 2)
-EPOCHS_AND_BATCHES = ((2, 128), (2, 256), (3, 256), (3, 512), (5, 256), (5, 512), (8, 512))
+EPOCHS_AND_BATCHES = (
+    (2, 128),
+    (3, 128),
+    (2, 256),
+    (3, 256),
+    (3, 512),
+    (5, 256),
+    (5, 512),
+    (8, 512),
+)
 
 
 def lenet5(seed: int = 0) -> gpunet.Model:
     return gpunet.Model(networks.lenet5(), device="gpu", seed=seed)
+
+
+def describe(data: Dataset) -> None:
+    print(f"{len(data.train):,} samples to train on and {len(data.test):,} to test")
 
 
 def first_compile(data: Dataset) -> None:
@@ -71,9 +84,9 @@ def to_99_percent(data: Dataset) -> None:
             f"{statistics.median(whole):.3f} s for all of fit; "
             f"test errors {', '.join(f'{error:.2%}' for error in errors)}"
         )
-        reached += [statistics.median(steps)] if statistics.mean(errors) <= 0.01 else []
+        reached += [statistics.median(steps)] if max(errors) <= 0.01 else []
     best = f"{min(reached):.3f} s" if reached else "not reached"
-    print(f"99% in the mean of {len(SEEDS)} seeds: {best} (target: under 0.1 s)")
+    print(f"99% on each of {len(SEEDS)} seeds: {best} (target: under 0.1 s)")
 
 
 def paper(data: Dataset, count: int, target: int) -> None:
@@ -111,16 +124,20 @@ def paper(data: Dataset, count: int, target: int) -> None:
 
 
 def kernels(data: Dataset, kinds: tuple[Any, ...]) -> None:
-    """A little work for every kernel, for compute-sanitizer to watch."""
+    """The self-check of every kernel, for compute-sanitizer to watch: two models, several steps
+    and several samples a block. Then LeNet-5 fills the GPU."""
     backend = devices.open_gpu(0)
     backend.xp.cuda.set_allocator(None)  # The pool's spare bytes would hide small overruns.
     for network in (networks.lenet5(), networks.lenet5_modern(), networks.local()):
         for kind in kinds:
             for samples in (1, self_check.SAMPLES):
                 self_check.verify(kind(network, backend), afresh=True, samples=samples)
+    for kind in kinds:
+        self_check.verify(kind(networks.lenet5(), backend), True, self_check.FULL_LOAD)
 
 
 FIGURES: dict[str, Any] = {
+    "data": describe,
     "first-compile": first_compile,
     "99-percent": to_99_percent,
     "paper": partial(paper, count=1, target=20),

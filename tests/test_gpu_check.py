@@ -23,12 +23,27 @@ def test_without_a_gpu_nothing_is_reported_as_passed(tmp_path):
     assert "| memcheck | not run: there is no GPU" in (tmp_path / "report.md").read_text()
 
 
+def test_parts_add_to_one_report_with_the_headline_first(tmp_path):
+    for part in ("tests", "headline"):
+        subprocess.run([sys.executable, SCRIPT, part, "--out", tmp_path], capture_output=True)
+    steps = [outcome["step"] for outcome in json.loads((tmp_path / "report.json").read_text())]
+    assert steps == ["check", "data", "99-percent", "paper", "train-lenet5-peers", "tests"]
+
+
+@pytest.mark.parametrize("part", check.PARTS)
+def test_a_parts_limits_leave_every_step_its_time_within_ten_minutes(part, tmp_path):
+    parts = check.plan("sample", tmp_path)
+    assert sum(step.seconds for step in parts[check.FIRST] + parts[part]) < 590
+
+
 @pytest.mark.parametrize(
     ("code", "seconds", "verdict", "output"),
     [
         ("print('noise'); print('figure')", 60, "passed", "figure"),
         ("raise SystemExit('wrong')", 60, "failed", "wrong"),
         ("raise SystemExit('not run: needs MNIST')", 60, "not run", "needs MNIST"),
+        ("print('| JAX | not run: absent |'); print('ratio')", 60, "passed", "ratio"),
+        ("print('==== Error: Device not supported')", 60, "not run", "Device not supported"),
         ("import time; time.sleep(600)", 0.1, "failed", "Stopped unfinished after 0 s."),
     ],
 )

@@ -14,7 +14,7 @@ from strategies import Case
 
 from gpunet import Distortion, Network, networks
 from gpunet.backend.geometry import volume
-from gpunet.backend.llvm import schedule
+from gpunet.backend.llvm import fusion, schedule, winograd
 from gpunet.backend.llvm.target import host
 from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.core.scaling import InputTransform
@@ -91,6 +91,27 @@ def test_larger_odd_shapes(name, batch, width):
     case = Case(network, Map(0.1) if network.gives_distances else CrossEntropy(), 40, False, 0)
     with guarding():
         check_steps(engine_for(network, width), case, Sgd(momentum=0.9), batch, count=batch + 2)
+
+
+WINOGRAD = [
+    ((20, 11, 13), Conv(27, 3, padding="same"), "AVX2"),
+    ((24, 12, 10), Conv(24, 3, padding=(0, 2)), "NEON"),
+    ((30, 10, 11), Conv(33, (5, 4), padding=1), "AVX-512"),
+    ((64, 3, 40), Conv(64, (2, 3), padding=1), "AVX2"),
+    ((70, 61), Conv(65, 3), "AVX2"),
+    ((130, 60), Conv(150, 5, padding="same"), "AVX-512"),
+]
+
+
+@pytest.mark.parametrize(("shape", "layer", "width"), WINOGRAD)
+def test_winograds_form_of_a_convolution_and_of_both_its_gradients(shape, layer, width):
+    network = Network(shape, [Subsample(1), layer, Dense(3)])
+    case, engine = Case(network, CrossEntropy(), 19, False, 0), engine_for(network, width)
+    descent = loops.Descent(InputTransform(volume(shape)), case.rows.dtype, case.loss, True, 32)
+    graph = winograd.rewritten(descent.loop(network, WIDTHS[width][0]).each_micro_batch)
+    assert [node.op for node in fusion.nodes(graph)].count("einsum") == 3
+    with guarding():
+        check_passes(engine, case, methods=["gradients"])
 
 
 @pytest.mark.parametrize("batch", [1, 20])

@@ -29,11 +29,13 @@ _WRITTEN_OUT = 4
 _RECOMPUTED = 4
 """A value may be asked for so often before it is stored. `schedule` unrolls that much."""
 
-_LARGEST_KERNEL = 200
+_LARGEST_KERNEL = 300
 """In operations, which bounds the compiler's time and recursion."""
 
 _ALIASED, _CACHE_LINE = 256, 16
 """Maps that lie a multiple of so many values apart would crowd into a few of the cache's sets."""
+
+_WEIGHT_SHAPED = "kernel_gradient", "over_micro_batches"
 
 
 class _Use(NamedTuple):
@@ -171,6 +173,8 @@ class _Fusion:
             return [Call(self._calls.index(node), [self._buffer(node)], operands)]
         if node.op == "pad":
             return self._pad(node)
+        if node.op == "assemble":
+            return self._assemble(node)
         kernel, place = _loops(shape := primitives.domain(node))
         value = self._value(node, _Use(kernel, place))
         if node.op != "input_gradient":
@@ -192,6 +196,18 @@ class _Fusion:
         kernel.stores.append((inside, self._read(x, _Use(kernel, place))))
         return [*steps, kernel]
 
+    def _assemble(self, node: Tensor) -> list[Step]:
+        """One kernel puts each operand where an index of the node would find it. `detail` has those
+        indices and, if operands meet and add up, the axes along which they do."""
+        (picks, overlapping), (kernel, place) = node.detail, _loops(node.operands[0].shape)
+        for x, own in zip(node.operands, picks, strict=True):
+            access = self._access(node, _picked(own, place))
+            kernel.stores.append((access, self._read(x, _Use(kernel, place))))
+        if overlapping is None:
+            return [kernel]
+        kernel.overlapping = tuple(list(kernel.axes)[n] for n in overlapping)
+        return [self._fill(node, (0,) * len(node.shape), node.shape, 0.0), kernel]
+
     def _fill(self, node: Tensor, corner: Shape, shape: Shape, value: float) -> Kernel:
         kernel, place = _loops(shape)
         access = self._access(node, tuple(map(Index.__add__, place, corner)))
@@ -204,9 +220,11 @@ class _Fusion:
     def _access(self, node: Tensor, place: Place, shape: Shape | None = None) -> Access:
         """An element of the node's buffer, by its place in the node or in a reshape of it."""
         shape = node.shape if shape is None else shape
-        if apart := self._maps_apart.get(node):
-            return Access(self._buffer(node), place[0] * apart + flat(place[1:], shape[1:]))
-        return Access(self._buffer(node), flat(place, shape))
+        apart = self._maps_apart.get(node, ())
+        index = flat(place[len(apart) :], shape[len(apart) :])
+        for part, stride in reversed(list(zip(place, apart, strict=False))):
+            index = part * stride + index
+        return Access(self._buffer(node), index)
 
     def _buffer(self, node: Tensor) -> Buffer:
         if node not in self._buffers:
@@ -217,7 +235,7 @@ class _Fusion:
             else:
                 apart = self._maps_apart.get(node)
                 dtype = "int32" if node.dtype == "int32" else "float"  # bytes are loaded as floats
-                buffer = Buffer(apart * len(node) if apart else node.size, dtype)
+                buffer = Buffer(apart[0] * len(node) if apart else node.size, dtype)
             self._buffers[node] = buffer
         return self._buffers[node]
 
@@ -231,16 +249,20 @@ def _addressed(node: Tensor) -> list[Tensor]:
     return [x.unshaped for x in node.operands] if node.op == "call" else []
 
 
-def _spaced_maps(graph: list[Tensor]) -> dict[Tensor, int]:
-    """How far apart to store the maps of those nodes that gain by a gap between them."""
-    spaced = {
-        node: area + _CACHE_LINE
-        for node in graph
-        if len(node.shape) > 1
-        and node.operands
-        and node.op not in ("kernel_gradient", "over_micro_batches")
-        and (area := node.size // len(node)) % _ALIASED == 0
-    }
+def _spaced_maps(graph: list[Tensor]) -> dict[Tensor, Shape]:
+    """The strides of the leading axes, for those nodes that gain by a gap between their maps."""
+
+    def gapped(stride: int) -> int:
+        return stride + _CACHE_LINE * (stride % _ALIASED == 0)
+
+    spaced: dict[Tensor, Shape] = {}
+    for node in graph:
+        if node.op in ("assemble", "einsum") and len(node.shape) == 5:  # a stack of activations
+            apart = gapped(math.prod(node.shape[2:]))
+            spaced[node] = gapped(node.shape[1] * apart), apart
+        elif len(node.shape) > 1 and node.operands and node.op not in _WEIGHT_SHAPED:
+            area = node.size // len(node)
+            spaced |= {node: (gapped(area),)} if area % _ALIASED == 0 else {}
     for node in graph:
         for x in _addressed(node):
             if node.op != "reshape" or node.shape[:1] != x.shape[:1]:
@@ -279,17 +301,22 @@ def _broadcast(place: Place, shape: Shape) -> Place:
     return tuple(index if n > 1 else Index() for index, n in zip(own, shape, strict=True))
 
 
+def _picked(picks: Sequence[int | range], place: Place) -> Place:
+    rest = iter(place)
+    return tuple(
+        Index(offset=pick) if isinstance(pick, int) else next(rest) * pick.step + pick.start
+        for pick in picks
+    )
+
+
 def _behind(view: Tensor, place: Place) -> Place:
     """Where a place in a view lies in its operand."""
-    shape, rest = view.operands[0].shape, iter(place)
+    shape = view.operands[0].shape
     match view.op:
         case "transpose":
             return tuple(place[view.detail.index(n)] for n in range(len(shape)))
         case "index":
-            return tuple(
-                Index(offset=pick) if isinstance(pick, int) else next(rest) * pick.step + pick.start
-                for pick in view.detail
-            )
+            return _picked(view.detail, place)
         case "reshape":  # which only splits axes
             parts, whole = zip(place, view.shape, strict=True), []
             for length in shape:

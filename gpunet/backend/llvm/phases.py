@@ -8,6 +8,7 @@ from gpunet.backend.llvm.kernels import Buffer, Call
 from gpunet.backend.llvm.schedule import schedule
 from gpunet.backend.llvm.target import Target
 from gpunet.backend.llvm.tiling import Schedule
+from gpunet.backend.llvm.winograd import rewritten
 
 ALIGNMENT = 128
 
@@ -35,7 +36,7 @@ class Phase:
 
 def phases(groups: Sequence[Group], target: Target) -> list[Phase]:
     result: list[Phase] = []
-    for fused in fuse(groups):
+    for fused in fuse(rewritten(groups)):
         for step in [fused] if isinstance(fused, Call) else schedule(fused, target):
             work = step if isinstance(step, Call) else step.kernel
             adds = isinstance(step, Schedule) and step.kernel.overlapping is not None

@@ -37,6 +37,15 @@ def _matmul(node: Tensor, place: Place) -> Terms:
     return Terms(axes, [(row, k), (k, column)])
 
 
+def _einsum(node: Tensor, place: Place) -> Terms:
+    """`detail` names the axes of each operand and of the result, a letter each."""
+    *factors, result = node.detail
+    sizes = dict(zip("".join(factors), sum((x.shape for x in node.operands), ()), strict=True))
+    axes = {name: Axis(size) for name, size in sizes.items() if name not in result}
+    at = dict(zip(result, place, strict=True)) | {name: Index.of(a) for name, a in axes.items()}
+    return Terms(list(axes.values()), [tuple(at[name] for name in each) for each in factors])
+
+
 def _convolve(node: Tensor, place: Place) -> Terms:
     geometry, (m, r, q, s), (axes, (i, j)) = node.detail, place, _axes(*node.detail.size)
     if geometry.table:
@@ -84,6 +93,7 @@ REDUCTIONS: dict[str, Callable[[Tensor, Place], Terms]] = {
     "sum": _along_axes,
     "max": _along_axes,
     "matmul": _matmul,
+    "einsum": _einsum,
     "convolve": _convolve,
     "kernel_gradient": _kernel_gradient,
     "input_gradient": _input_gradient,

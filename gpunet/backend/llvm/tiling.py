@@ -88,7 +88,8 @@ def elementwise(kernel: Kernel, target: Target) -> Schedule:
         tile = {across: min(lanes, kernel.axes[across])} if across else {}
         for axis in reversed(kernel.axes):
             turns = math.ceil(extent / lanes) if axis is vector else kernel.axes[axis]
-            if axis is not vector and turns * math.prod(tile.values()) <= _UNROLLED:
+            short = turns * math.prod(tile.values()) <= _UNROLLED
+            if axis is not vector and short and len(kernel.stores) <= _UNROLLED:
                 tile[axis] = turns
         candidates.append(Schedule(kernel, vector, vectors * cycles, tile, across))
     return min(candidates, key=lambda each: each.cycles)

@@ -16,7 +16,7 @@ from .output import inert
 
 COMMANDS = (
     *("train", "eval", "predict", "read", "summary", "plot", "export"),
-    *("sweep", "reproduce", "check", "bench"),
+    *("sweep", "train-reader", "reproduce", "check", "bench"),
 )
 
 
@@ -27,7 +27,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f".{cmd_name}", __package__).command
+        module = cmd_name.replace("-", "_")
+        command: click.Command = import_module(f".{module}", __package__).command
         return command
 
     def make_context(self, *arguments: Any, **keywords: Any) -> click.Context:

@@ -93,7 +93,7 @@ class CrossEntropy(Loss):
         return _cross_entropy(y, t)
 
     def curvature(self, y: Tensor, t: Tensor) -> Tensor:
-        p = _softmax(y)[0]
+        p = softmax(y)[0]
         return p * (1 - p)
 
 
@@ -127,7 +127,7 @@ LOSSES: dict[str, type[Loss]] = {
 }
 
 
-def _softmax(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def softmax(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The softmax down each column, the scores less their largest, and their total of exp."""
     shifted = scores - scores.max(0)
     powers = exp(maximum(shifted, SMALLEST_EXPONENT))
@@ -137,5 +137,5 @@ def _softmax(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def _cross_entropy(scores: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
     """-log softmax(scores)_label and its gradient. `scores` may have more rows than `t`."""
-    p, shifted, total = _softmax(scores)
+    p, shifted, total = softmax(scores)
     return log(total) - (shifted[: len(t)] * t).sum(0), p[: len(t)] - t

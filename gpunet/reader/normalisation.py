@@ -1,0 +1,54 @@
+"""A grey line as the network takes it: paper is 0 and ink about 1, whatever the light."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from gpunet.backend.base import Array
+from gpunet.errors import DataError, LimitError
+from gpunet.reader.network import HEIGHT
+
+LEAST_CONTRAST = 20
+"""In grey levels. Anything fainter is not stretched to look like ink."""
+MAX_COLUMNS = 100_000
+"""Of a line that has been scaled to `HEIGHT`."""
+
+_BLOCK = 48
+"""Columns that share one estimate of the paper's level."""
+
+
+def at_line_height(line: Any, name: str = "A line") -> Array:
+    """A picture or a grey array, scaled to `HEIGHT` rows."""
+    grey = np.asarray(line.convert("L") if isinstance(line, Image.Image) else line)
+    if grey.ndim != 2 or not grey.size or grey.dtype.kind not in "iuf":
+        raise DataError(
+            f"{name} must be a picture or a 2-D array of grey levels from 0 to 255, but it is "
+            f"{grey.dtype} of shape {grey.shape}."
+        )
+    if not 0 <= grey.min() <= grey.max() <= 255:
+        raise DataError(f"{name} has grey levels that are not from 0 to 255. Scale it.")
+    if (width := max(1, round(grey.shape[1] * HEIGHT / len(grey)))) > MAX_COLUMNS:
+        raise LimitError(
+            f"{name} is over {MAX_COLUMNS // HEIGHT:,} times as wide as high. Cut it into parts."
+        )
+    if len(grey) == HEIGHT:
+        return grey
+    picture = Image.fromarray(grey.astype(np.float32))
+    return np.asarray(picture.resize((width, HEIGHT), Image.Resampling.BICUBIC))
+
+
+def normalise(grey: Array) -> Array:
+    """Ink is the side on which the grey levels have their long tail."""
+    width = grey.shape[1]
+    span = min(width, _BLOCK)
+    starts = np.linspace(0, width - span, -(-width // _BLOCK)).astype(int)
+    blocks = np.array([grey[:, start : start + span].ravel() for start in starts], np.float32)
+    blocks.sort()
+    spread = blocks - blocks.mean(1, keepdims=True)
+    dark = (spread * spread * spread).sum() <= 0
+    levels = blocks[:, int((0.62 if dark else 0.38) * blocks.shape[1])]
+    paper = np.interp(np.arange(width), starts + span / 2, levels).astype(np.float32)
+    ink = paper - grey if dark else grey - paper
+    strong = int(0.99 * ink.size)
+    return (ink / max(np.partition(ink.ravel(), strong)[strong], LEAST_CONTRAST)).clip(-1.5, 1.5)

@@ -14,7 +14,14 @@ struct Sigmoid {
     static __device__ __forceinline__ float derivative(float y) { return y * (1.0f - y); }
 };
 
-// 1.7159 tanh(2a / 3), through tanh(x) = 2 sigmoid(2x) - 1.
+struct Tanh {
+    static __device__ __forceinline__ float value(float a) {
+        return 2.0f * Sigmoid::value(2.0f * a) - 1.0f;
+    }
+    static __device__ __forceinline__ float derivative(float y) { return 1.0f - y * y; }
+};
+
+// 1.7159 tanh(2a / 3). Multiplied out, it takes no more instructions than Tanh.
 struct ScaledTanh {
     static constexpr float AMPLITUDE = 1.7159f, STEEPNESS = 2.0f / 3.0f;
 
@@ -29,4 +36,11 @@ struct ScaledTanh {
 struct Relu {
     static __device__ __forceinline__ float value(float a) { return a < 0.0f ? 0.0f : a; }
     static __device__ __forceinline__ float derivative(float y) { return y > 0.0f ? 1.0f : 0.0f; }
+};
+
+struct LeakyRelu {
+    static constexpr float SLOPE = 0.01f;
+
+    static __device__ __forceinline__ float value(float a) { return a > 0.0f ? a : SLOPE * a; }
+    static __device__ __forceinline__ float derivative(float y) { return y > 0.0f ? 1.0f : SLOPE; }
 };

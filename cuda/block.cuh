@@ -40,7 +40,8 @@ __device__ __forceinline__ void store(float* to, const Quad& q) {
 struct Block {
     float* shared;
     float* state;  // Never __restrict__: the read-only cache would miss the block's own updates.
-    bool on_first_sample = true;
+    bool training = true, on_first_sample = true;
+    int key = 0;  // The present sample's, for dropout.
 
     // A weight of the layer that has [START, STOP). At most one layer lies across the end of the
     // resident part, which falls between two of its rows.
@@ -66,6 +67,9 @@ struct Maps {
 
     static constexpr int index(int map, int row, int column) {
         return map * PLANE + row * PITCH + column;
+    }
+    static constexpr int index(unsigned unit) {
+        return index(unit / (HEIGHT * WIDTH), unit / WIDTH % HEIGHT, unit % WIDTH);
     }
     static __device__ __forceinline__ float* in(const Block& block) { return block.shared + AT; }
 

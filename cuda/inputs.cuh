@@ -1,4 +1,4 @@
-// From a stored sample to the network's input: warp it, pad it, then scale it.
+// From a stored sample to the network's input: warp it, scale it, change its tone, then pad it.
 #pragma once
 #include "block.cuh"
 
@@ -17,8 +17,8 @@ __device__ __forceinline__ float bilinear(const Value* grid, float row, float co
 }
 
 // Samples of HEIGHT x WIDTH maps go in the middle of Input. A warp is (2, TERMS) numbers: three
-// affine terms, and then GRID x GRID control points.
-template <class Input, class Stored, int HEIGHT, int WIDTH, int TERMS, int GRID>
+// affine terms, GRID x GRID control points and, if TONED, a gain above a lift.
+template <class Input, class Stored, int HEIGHT, int WIDTH, int TERMS, int GRID, bool TONED>
 struct InputTransform {
     static constexpr int TOP = (Input::HEIGHT - HEIGHT) / 2, LEFT = (Input::WIDTH - WIDTH) / 2;
     static constexpr int WARP_FLOATS = 2 * TERMS;
@@ -51,10 +51,12 @@ struct InputTransform {
         for_each<Input::UNITS>([&](int unit) {
             const int map = unit / (Input::HEIGHT * Input::WIDTH);
             const int row = unit / Input::WIDTH % Input::HEIGHT, column = unit % Input::WIDTH;
-            float stored = 0.0f;
-            if (within(row - TOP, HEIGHT) && within(column - LEFT, WIDTH))
-                stored = pixel(maps + map * HEIGHT * WIDTH, warp, row - TOP, column - LEFT);
-            Input::activate(block, Input::index(map, row, column), scale * stored + offset);
+            float x = offset;
+            if (within(row - TOP, HEIGHT) && within(column - LEFT, WIDTH)) {
+                x += scale * pixel(maps + map * HEIGHT * WIDTH, warp, row - TOP, column - LEFT);
+                if constexpr (TONED) x = x * (1.0f + warp[TERMS - 1]) + warp[2 * TERMS - 1];
+            }
+            Input::activate(block, Input::index(map, row, column), x);
         });
         __syncthreads();
     }

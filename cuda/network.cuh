@@ -18,6 +18,7 @@ template <int OUTPUTS, bool CLASSES> struct Target {
 
 template <class Output_, class... Layers> struct Network {
     using Output = Output_;
+    static constexpr bool NEEDS_KEY = (Layers::NEEDS_KEY || ...);
 
     // The barrier that follows the first sample's input completes this.
     static __device__ __forceinline__ void prepare(const Block& block) {

@@ -18,12 +18,20 @@ from gpunet.engines.array import ArrayEngine
 from gpunet.engines.base import Steps
 from gpunet.engines.fused import FusedEngine
 from gpunet.errors import DeviceError
-from gpunet.layers import Conv, Dense, Local, Subsample
+from gpunet.layers import AvgPool, Conv, Dense, Dropout, Local, Subsample
 from gpunet.losses import SquaredError
 
 TANH = "scaled_tanh"
 SMALL = Network(
-    (2, 12), [Conv(2, 3, table=[[0], [0, 1]], activation=TANH), Subsample(2), Local(2, 2), Dense(3)]
+    (2, 12),
+    [
+        Conv(2, 3, table=[[0], [0, 1]], activation=TANH),
+        Subsample(2),
+        Dropout(0.2),
+        Local(2, 2),
+        AvgPool(2),
+        Dense(3),
+    ],
 )
 
 FAULTS = {

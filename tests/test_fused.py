@@ -19,7 +19,17 @@ from gpunet.engines.base import Job, Steps
 from gpunet.engines.fused import FusedEngine, fit
 from gpunet.engines.fused.overlap import Overlap
 from gpunet.errors import NetworkError
-from gpunet.layers import Conv, Dense, Local, MaxPool, Rbf, Subsample
+from gpunet.layers import (
+    AvgPool,
+    Conv,
+    Dense,
+    Dropout,
+    GlobalAvgPool,
+    Local,
+    MaxPool,
+    Rbf,
+    Subsample,
+)
 from gpunet.losses import CrossEntropy, Distance, Loss, Map, SquaredError
 from gpunet.optimizers import Adam, LevenbergMarquardt, Optimizer, Sgd
 from gpunet.training.augmentation import Distortion
@@ -77,13 +87,14 @@ class Case:
             uniform = random.random((count, self.distortion.draws))
             warps = self.distortion.warps(uniform, 0.8, self.transform.shape)
         samples = random.integers(0, SAMPLES, count, np.int32)
-        return Steps(samples, coefficients.astype(np.float32), warps)
+        keys = random.integers(-(2**31), 2**31, count, np.int32)
+        return Steps(samples, coefficients.astype(np.float32), warps, keys)
 
 
 LENET5 = Case(networks.lenet5(), Map(0.1), ADAM, (1, 28, 28), np.uint8, distortion=Distortion())
 CASES = {
     "lenet5": LENET5,
-    "strides, ragged pooling and an elastic warp": Case(
+    "strides, ragged pooling, an elastic warp and a tone": Case(
         Network(
             (2, 23, 41),
             [
@@ -97,7 +108,29 @@ CASES = {
         CrossEntropy(),
         Sgd(momentum=0.9),
         stored_shape=(2, 20, 38),
-        distortion=Distortion(shift=0.2, rotate=0.3, elastic=0.1, grid=3),
+        distortion=Distortion(shift=0.2, rotate=0.3, elastic=0.1, grid=3, contrast=0.4),
+    ),
+    "dropout, averages and a tone": Case(
+        Network(
+            (2, 12, 15),
+            [
+                Dropout(0.1),
+                Conv(5, 3, activation="leaky_relu"),
+                Dropout(0.3),
+                AvgPool((3, 2), activation="tanh"),
+                Conv(7, 2, activation="tanh"),
+                GlobalAvgPool(),
+                Dropout(0.0),
+                Dense(9, activation="leaky_relu"),
+                Dropout(0.5),
+                Dense(4),
+            ],
+        ),
+        CrossEntropy(),
+        ADAM,
+        (2, 10, 13),
+        np.uint8,
+        distortion=Distortion(brightness=0.3, contrast=0.5, flip=True),
     ),
     "local layers and trained centres": Case(
         Network(
@@ -217,10 +250,12 @@ def draw_layer(random, shape):
     def per_axis(least, most):
         return tuple(random.integers(least, most + 1, len(shape) - 1).tolist())
 
-    activation = random.choice([None, TANH, "sigmoid", "relu"])
-    kind = random.choice([Conv, Conv, Conv, Local, MaxPool, Subsample])
-    if kind in (MaxPool, Subsample):
-        return kind(per_axis(1, 3), activation=activation if kind is Subsample else None)
+    activation = random.choice([None, TANH, "tanh", "sigmoid", "relu", "leaky_relu"])
+    kind = random.choice([Conv, Conv, Conv, Conv, Local, MaxPool, Subsample, AvgPool, Dropout])
+    if kind is Dropout:
+        return Dropout(random.uniform(0, 0.6))
+    if kind in (MaxPool, Subsample, AvgPool):
+        return kind(per_axis(1, 3), activation=None if kind is MaxPool else activation)
     maps, table = random.integers(1, 6), None
     if random.random() < 0.5:
         table = [random.permutation(shape[0])[: random.integers(shape[0]) + 1] for _ in range(maps)]
@@ -234,6 +269,7 @@ def draw_case(random):
     layers = [draw_layer(random, shape)]
     while len(layers) < 3:
         layers.append(draw_layer(random, Network(shape, layers).output_shape))
+    layers += [GlobalAvgPool()] * (random.random() < 0.3)
     units = random.integers(2, 20)
     last, loss = [
         (Dense(units), CrossEntropy()),
@@ -315,7 +351,7 @@ def test_max_pooling_breaks_ties_as_numpy_does(gpu):
 
 
 @pytest.mark.parametrize("batch_size", [1, 3])
-@pytest.mark.parametrize("name", list(CASES)[:3])
+@pytest.mark.parametrize("name", list(CASES)[:4])
 def test_models_side_by_side_end_bit_for_bit_as_alone(gpu, name, batch_size):
     case, random = CASES[name], np.random.default_rng(3)
     engine, data = engines(case.network)[0], case.data(random)

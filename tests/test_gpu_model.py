@@ -10,7 +10,7 @@ import pytest
 import gpunet
 from gpunet import Model, Network
 from gpunet.backend.cupy.gpu import GpuBackend
-from gpunet.layers import Conv, Dense, Rbf, Subsample
+from gpunet.layers import AvgPool, BatchNorm, Conv, Dense, Dropout, GlobalAvgPool, Rbf, Subsample
 
 pytestmark = pytest.mark.usefixtures("gpu")
 both_engines = pytest.mark.parametrize("engine", ["array", "fused"])
@@ -99,6 +99,30 @@ def test_parameters_are_uploaded_again_only_once_they_change(emulated, engine):
     model.set_parameters({name: 2 * w for name, w in model.parameters.items()})
     expected = Model(model.state, device="cpu").outputs(images)
     np.testing.assert_allclose(model.outputs(images), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("middle", "training", "inference"),
+    [
+        ([Dropout(0.3)], "fused", "fused"),
+        ([BatchNorm(group=4, activation="relu"), Dropout(0.3)], "array", "fused"),
+        ([AvgPool(2, activation="tanh"), BatchNorm(group=4)], "array", "array"),
+    ],
+    ids=["dropout", "folded", "not foldable"],
+)
+def test_only_batch_normalisation_needs_the_array_engine(emulated, middle, training, inference):
+    network = Network((1, 10, 10), [Conv(3, 3), *middle, GlobalAvgPool(), Dense(10)])
+    model, reference = (Model(network, device=device) for device in ("gpu", "cpu"))
+    (images, labels), kernels = small_digits(20), emulated.kernels
+    model.outputs(images)  # which checks the engine
+    for each in (reference, model):
+        kernels.clear()
+        each.fit(images, labels, **SHORT)
+    assert ("differentiate" in kernels) == (training == "fused")
+    assert distance(model, reference) < 1e-3
+    kernels.clear()
+    np.testing.assert_allclose(model.outputs(images), reference.outputs(images), atol=1e-4)
+    assert (kernels == {"infer": 1}) == (inference == "fused")
 
 
 def test_regression_on_cupy_features(gpu):

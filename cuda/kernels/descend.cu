@@ -1,7 +1,7 @@
 // Batch 1: block blockIdx.x takes `count` steps of its model, from step `first` on. Each step needs
 // the one before, so nothing leaves the multiprocessor that it has room for.
 //
-// samples, losses: (models, length)     warps: (models, length, 2, terms)
+// samples, keys, losses: (models, length)     warps: (models, length, 2, terms)
 // coefficients: (models, length, Optimizer::COEFFICIENTS)     records: (models, RECORD)
 
 template <int STOP>  // A template, since a network may have no summed weights.
@@ -17,7 +17,8 @@ __device__ __forceinline__ void update_summed(const Block& block, const float* c
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 descend(float* states, const unsigned char* __restrict__ data, float scale, float offset,
         const int* __restrict__ labels, const float* __restrict__ wanted,
-        const int* __restrict__ samples, const float* __restrict__ warps, float* losses, int length,
+        const int* __restrict__ samples, const int* __restrict__ keys,
+        const float* __restrict__ warps, float* losses, int length,
         const float* __restrict__ coefficients, float* records, int count, int first) {
     extern __shared__ __align__(16) float shared[];
     const size_t model = blockIdx.x, start = model * length + first;
@@ -29,6 +30,7 @@ descend(float* states, const unsigned char* __restrict__ data, float scale, floa
         const int sample = next;
         if (n + 1 < count) next = samples[start + n + 1];
         const Wanted target(labels, wanted, sample);
+        if (Net::NEEDS_KEY) block.key = keys[start + n];
         float c[Optimizer::COEFFICIENTS];
 #pragma unroll
         for (int k = 0; k < Optimizer::COEFFICIENTS; k++)

@@ -1,15 +1,15 @@
 // The first launch of a step: forward pass, loss and backward pass of the `count` samples from
 // `first` on. blockIdx.y is the model, whose blocks take its samples in turn.
 //
-// samples, losses: (models, length)     warps: (models, length, 2, terms)
-// records: (models, count, RECORD)      gradients: (models, blocks, SUMMED)
+// samples, keys, losses: (models, length)     warps: (models, length, 2, terms)
+// records: (models, count, RECORD)            gradients: (models, blocks, SUMMED)
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 differentiate(float* states, const unsigned char* __restrict__ data, float scale, float offset,
               const int* __restrict__ labels, const float* __restrict__ wanted,
-              const int* __restrict__ samples, const float* __restrict__ warps, float* losses,
-              int length, int rows_of_state, float* records, float* gradients, float share,
-              int count, int first) {
+              const int* __restrict__ samples, const int* __restrict__ keys,
+              const float* __restrict__ warps, float* losses, int length, int rows_of_state,
+              float* records, float* gradients, float share, int count, int first) {
     extern __shared__ __align__(16) float shared[];
     const size_t model = blockIdx.y, start = model * length + first;
     Block block = {shared, states + model * rows_of_state * SIZE};
@@ -19,6 +19,7 @@ differentiate(float* states, const unsigned char* __restrict__ data, float scale
         const int sample = next;
         if (n + gridDim.x < count) next = samples[start + n + gridDim.x];
         const Wanted target(labels, wanted, sample);
+        if (Net::NEEDS_KEY) block.key = keys[start + n];
         Inputs::take(block, data, sample, warps + (start + n) * Inputs::WARP_FLOATS, scale, offset);
         Net::forward(block);
         const Step step = {records + (model * count + n) * RECORD, nullptr};

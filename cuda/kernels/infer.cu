@@ -5,7 +5,7 @@ infer(float* weights, const unsigned char* __restrict__ data, float scale, float
       float* outputs, long long first, int count) {
     extern __shared__ __align__(16) float shared[];
     using Output = Net::Output;
-    Block block = {shared, weights};
+    Block block = {shared, weights, false};
     Net::prepare(block);
     for (int n = blockIdx.x; n < count; n += gridDim.x) {
         Inputs::take(block, data, first + n, nullptr, scale, offset);

@@ -23,7 +23,7 @@ struct SquaredDistance {
 // At batch 1 the update of the last DEFERRED_ROWS rows is deferred: see overlap.cuh.
 template <class In, class Out, class Unit, bool LEARNS, int START, int PITCH, int RECORD_AT,
           int ROW_PARTS, int COLUMN_PARTS, int DEFERRED_ROWS>
-struct Dense {
+struct Dense : Layer {
     static constexpr int ROWS = Out::UNITS, QUADS = ceil_div(In::UNITS + 1, 4);
     static constexpr int STOP = START + ROWS * PITCH, DELTAS_AT = RECORD_AT + In::FLOATS;
 

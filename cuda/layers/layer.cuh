@@ -34,11 +34,12 @@ constexpr int WARPS = THREADS / WARP;
 
 struct Layer {
     static constexpr int TILES = 0;
+    static constexpr bool NEEDS_KEY = false;
     static __device__ __forceinline__ void prepare(const Block&) {}
 };
 
 // Tiles over the weights [START, STOP) that give each lane one quad.
-template <int START, int STOP> struct QuadTiles {
+template <int START, int STOP> struct QuadTiles : Layer {
     static constexpr int ELEMENTS = 4 * WARP, TILES = ceil_div(STOP - START, ELEMENTS);
 
     static __device__ __forceinline__ int weight_of(int tile, int element) {

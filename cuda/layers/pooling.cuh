@@ -44,49 +44,92 @@ template <class In, class Out, int DOWN, int ACROSS, int RUN> struct Pooling : L
     }
 };
 
-// y = weight * (sum of a window) + bias. The weights start at START and the biases follow them.
-// PARTS lanes share a map in the backward pass.
-template <class In, class Out, int DOWN, int ACROSS, int RUN, int START, int PARTS>
-struct Subsample : Pooling<In, Out, DOWN, ACROSS, RUN> {
+// What the layers share whose output is a multiple of a window's sum.
+template <class In, class Out, int DOWN, int ACROSS, int RUN>
+struct SumPooling : Pooling<In, Out, DOWN, ACROSS, RUN> {
     using Base = Pooling<In, Out, DOWN, ACROSS, RUN>;
     using Windows = typename Base::Windows;
+    // Going backward a lane takes a strip, which is one row of a run's inputs: whole windows lie an
+    // even number of banks apart.
+    static constexpr int ROWS = Out::HEIGHT * DOWN, STRIPS_PER_MAP = ROWS * Windows::PER_ROW;
 
-    static __device__ __forceinline__ void forward(const Block& block) {
+    // y = output(map, sum of a window)
+    template <class Output>
+    static __device__ __forceinline__ void pool(const Block& block, Output output) {
         Base::each_window(
             [&](Windows run, int t) {
-                const float* w = block.weight<0, SUMMED>(START + run.map);
                 float total = 0.0f;
                 Base::each_input(run, t, [&](int index) { total += In::in(block)[index]; });
-                return w[0] * total + w[Out::MAPS];
+                return output(run.map, total);
             },
             [&](Windows run, int t, float y) { Out::activate(block, run.index(t), y); });
     }
 
-    // Here a lane takes one row of a run's inputs: whole windows lie an even number of banks apart.
+    // Gives a strip's inputs weight * dy, and adds their part of the gradient by the weight and by
+    // a bias to `sums`.
+    static __device__ __forceinline__ void spread(const Block& block, int map, unsigned strip,
+                                                  float weight, float* sums) {
+        const int row = strip % ROWS, column = strip / ROWS * RUN;
+        const int first = In::index(map, row, column * ACROSS);
+        const Span<Out, RUN> dy(block, map, row / DOWN, column);
+#pragma unroll
+        for (int t = 0; t < RUN; t++) {
+            if (row % DOWN == 0) sums[1] += dy.at[t];
+#pragma unroll(Base::UNROLL)
+            for (int j = 0; j < ACROSS; j++) {
+                const int index = first + t * ACROSS + j;
+                sums[0] += dy.at[t] * In::in(block)[index];
+                if (In::HAS_DELTA) In::set_delta(block, index, weight * dy.at[t]);
+            }
+        }
+    }
+};
+
+// y = weight * (sum of a window) + bias. The weights start at START and the biases follow them.
+// PARTS lanes share a map in the backward pass.
+template <class In, class Out, int DOWN, int ACROSS, int RUN, int START, int PARTS>
+struct Subsample : SumPooling<In, Out, DOWN, ACROSS, RUN> {
+    using Base = SumPooling<In, Out, DOWN, ACROSS, RUN>;
+
+    static __device__ __forceinline__ void forward(const Block& block) {
+        Base::pool(block, [&](int map, float total) {
+            const float* w = block.weight<0, SUMMED>(START + map);
+            return w[0] * total + w[Out::MAPS];
+        });
+    }
+
     template <class Optimizer>
     static __device__ __forceinline__ void backward(const Block& block, const Step&) {
-        constexpr int ROWS = Out::HEIGHT * DOWN;
         sum_each<Out::MAPS, PARTS, 2, true>(
             [&](int map, int part, float* sums) {
                 const float w = *block.weight<0, SUMMED>(START + map);
 #pragma unroll 1
-                for (unsigned n = part; n < ROWS * Windows::PER_ROW; n += PARTS) {
-                    const int row = n % ROWS, column = n / ROWS * RUN;
-                    const int first = In::index(map, row, column * ACROSS);
-                    const Span<Out, RUN> dy(block, map, row / DOWN, column);
-#pragma unroll
-                    for (int t = 0; t < RUN; t++) {
-                        if (row % DOWN == 0) sums[1] += dy.at[t];
-#pragma unroll(Base::UNROLL)
-                        for (int j = 0; j < ACROSS; j++) {
-                            const int index = first + t * ACROSS + j;
-                            sums[0] += dy.at[t] * In::in(block)[index];
-                            if (In::HAS_DELTA) In::set_delta(block, index, w * dy.at[t]);
-                        }
-                    }
-                }
+                for (unsigned strip = part; strip < Base::STRIPS_PER_MAP; strip += PARTS)
+                    Base::spread(block, map, strip, w, sums);
             },
             [&](int map, int n, float sum) { block.gradient(START + n * Out::MAPS + map) += sum; });
+        Base::clear_ragged_edge(block);
+    }
+};
+
+// y = the mean of a window, which may be a whole map.
+template <class In, class Out, int DOWN, int ACROSS, int RUN>
+struct AvgPool : SumPooling<In, Out, DOWN, ACROSS, RUN> {
+    using Base = SumPooling<In, Out, DOWN, ACROSS, RUN>;
+    static constexpr float SHARE = 1.0f / Base::AREA;
+
+    static __device__ __forceinline__ void forward(const Block& block) {
+        Base::pool(block, [](int, float total) { return SHARE * total; });
+    }
+
+    template <class Optimizer>
+    static __device__ __forceinline__ void backward(const Block& block, const Step&) {
+        constexpr int STRIPS = Base::STRIPS_PER_MAP;
+        if constexpr (In::HAS_DELTA)
+            for_each<Out::MAPS * STRIPS, 1>([&](unsigned item) {
+                float unused[2] = {};
+                Base::spread(block, item / STRIPS, item % STRIPS, SHARE, unused);
+            });
         Base::clear_ragged_edge(block);
     }
 };

@@ -74,7 +74,8 @@ class FusedEngine(Engine):
         count, state = len(inputs), self.zeros(1, 2, self.layout.size)
         state[0, 0] = self._weights
         data = self.backend.put(inputs), self.backend.put(targets)
-        chunk = Chunk(self, transform, loss, state, *data, np.arange(count)[None])
+        samples = keys = np.arange(count)[None]
+        chunk = Chunk(self, transform, loss, state, *data, samples, keys)
         chunk.in_batches(source.optimizer(None), None, _GRADIENT_BATCH, mean_over=count)
         gradient = self.layout.unpack(to_host(state[0, 1]))[: self.network.parameters]
         return chunk.summed_losses()[0] / count, gradient
@@ -112,7 +113,8 @@ class FusedTrainer(Trainer):
             none = np.zeros((samples.shape[1], 2, job.warp_terms), np.float32)
             warps = np.stack([none if own.warps is None else own.warps for own in steps])
         coefficients = np.stack([own.coefficients for own in steps], dtype=np.float32)
-        chunk = Chunk(engine, job.transform, job.loss, self._states, *self._data, samples, warps)
+        data = *self._data, samples, np.stack([own.dropout_keys for own in steps]), warps
+        chunk = Chunk(engine, job.transform, job.loss, self._states, *data)
         if job.batch_size == 1:
             chunk.one_by_one(self._optimizer, engine.backend.put(coefficients))
         else:
@@ -123,7 +125,8 @@ class FusedTrainer(Trainer):
 class Chunk:
     """Many steps of several models. All they need is uploaded first, so that a step only launches.
 
-    states: (models, 1 + slots, layout.size); samples: (models, n); warps: (models, n, 2, terms)
+    states: (models, 1 + slots, layout.size)    samples, keys: (models, n)
+    warps: (models, n, 2, terms)
     """
 
     def __init__(
@@ -135,6 +138,7 @@ class Chunk:
         inputs: Array,
         targets: Array,
         samples: Array,
+        keys: Array,
         warps: Array | None = None,
     ) -> None:
         self._engine, self._states = engine, states
@@ -151,6 +155,7 @@ class Chunk:
             *(states, inputs.view(np.uint8), transform.scale, transform.offset),
             *((targets, None) if classes else (None, targets)),
             put(samples.astype(np.int32, copy=False)),
+            put(keys.astype(np.int32, copy=False)) if engine.network.has_dropout else None,
             None if warps is None else put(warps.astype(np.float32, copy=False)),
             *(self._losses, self._length),
         )

@@ -34,7 +34,7 @@ class Fit:
     needed: int
     available: int
     own_layers: tuple[str, ...]
-    """The layers that have no kernel, such as a user's own."""
+    """The layers that have no kernel: a user's own, and batch normalisation."""
 
     @property
     def fits(self) -> bool:
@@ -44,8 +44,8 @@ class Fit:
         """Raise the error that says why not."""
         if self.own_layers:
             raise SettingError(
-                f"The fused engine runs only built-in layers, not {', '.join(self.own_layers)}. "
-                "Use the array engine."
+                f"The fused engine has no kernel for {', '.join(self.own_layers)}: it runs the "
+                "built-in layers but BatchNorm. Use the array engine."
             )
         if not self.fits:
             raise LimitError(

@@ -1,6 +1,5 @@
 """Composes the CUDA headers into one network's kernels: only constants and types are generated."""
 
-import math
 import os
 import sys
 from collections.abc import Callable
@@ -13,22 +12,43 @@ import numpy as np
 from gpunet.backend.cupy.kernels import paste_includes
 from gpunet.backend.geometry import Geometry
 from gpunet.core.scaling import InputTransform
+from gpunet.engines import warp
 from gpunet.engines.fused import tiling
 from gpunet.engines.fused.layout import Family, Layout, Maps, Place
 from gpunet.engines.fused.overlap import Overlap, Pass
-from gpunet.engines.warp import AFFINE_TERMS
 from gpunet.errors import SettingError
-from gpunet.layers import Conv, Dense, Layer, Local, MaxPool, Rbf, Subsample
+from gpunet.layers import (
+    AvgPool,
+    Conv,
+    Dense,
+    Dropout,
+    GlobalAvgPool,
+    Layer,
+    Local,
+    MaxPool,
+    Rbf,
+    Subsample,
+)
+from gpunet.layers.pooling import Pooling
 from gpunet.losses import LOSSES, Loss
 from gpunet.optimizers import Adam, LevenbergMarquardt, Optimizer, Sgd
 
 SHOW_SOURCE = "GPUNET_SHOW_SOURCE"
 """With this environment variable set to 1, each generated source is printed to stderr."""
 
-ACTIVATIONS = {None: "Identity", "scaled_tanh": "ScaledTanh", "sigmoid": "Sigmoid", "relu": "Relu"}
+ACTIVATIONS = {
+    None: "Identity",
+    "scaled_tanh": "ScaledTanh",
+    "tanh": "Tanh",
+    "sigmoid": "Sigmoid",
+    "relu": "Relu",
+    "leaky_relu": "LeakyRelu",
+}
 RULES: tuple[type, ...] = (*LOSSES.values(), Sgd, Adam, LevenbergMarquardt)
 HEADERS = ["network", "inputs", "losses", "overlap"]
-HEADERS += [f"layers/{family}" for family in ("convolution", "dense", "local", "pooling")]
+HEADERS += [
+    f"layers/{family}" for family in ("convolution", "dense", "dropout", "local", "pooling")
+]
 CONSTANT_INTS = 2048
 """Of one table. Constant memory has a cache of its own, but only 64 KB for all tables."""
 
@@ -67,8 +87,9 @@ def input_transform(
     flat = len(layout.network.input_shape) == 1
     maps = _maps(Maps(0, transform.shape, width, height * width), None) if flat else "Maps0"
     kind = {"uint8": "unsigned char", "float32": "float"}[np.dtype(stored).name]
-    grid = math.isqrt(max(warp_terms - AFFINE_TERMS, 0))
-    composed = _template("InputTransform", maps, kind, height, width, warp_terms, grid)
+    composed = _template(
+        "InputTransform", maps, kind, height, width, warp_terms, *warp.parts(warp_terms)
+    )
     return f"using Inputs = {composed};"
 
 
@@ -146,9 +167,9 @@ def _matrix(unit: str, layer: Layer, place: Place, layout: Layout, overlap: Over
     return "Dense", unit, layer.learns, *places, *lanes, deferred_rows
 
 
-def _max_pool(layer: MaxPool, place: Place, layout: Layout, overlap: Overlap) -> Instance:
+def _pool(kind: str, layer: Pooling, place: Place, layout: Layout, overlap: Overlap) -> Instance:
     window = layer.window(place.stage.input)
-    return "MaxPool", *window, tiling.pooling(place.output.shape, window, layout.threads)[0]
+    return kind, *window, tiling.pooling(place.output.shape, window, layout.threads)[0]
 
 
 def _subsample(layer: Subsample, place: Place, layout: Layout, overlap: Overlap) -> Instance:
@@ -157,11 +178,18 @@ def _subsample(layer: Subsample, place: Place, layout: Layout, overlap: Overlap)
     return "Subsample", *window, run, layout.starts[place], parts
 
 
+def _dropout(layer: Dropout, place: Place, layout: Layout, overlap: Overlap) -> Instance:
+    return "Dropout", layout.places.index(place), layer.threshold
+
+
 _LAYERS: dict[type[Layer], Callable[[Any, Place, Layout, Overlap], Instance]] = {
+    AvgPool: partial(_pool, "AvgPool"),
     Conv: _convolution,
     Dense: partial(_matrix, "Product"),
+    Dropout: _dropout,
+    GlobalAvgPool: partial(_pool, "AvgPool"),
     Local: _local,
-    MaxPool: _max_pool,
+    MaxPool: partial(_pool, "MaxPool"),
     Rbf: partial(_matrix, "SquaredDistance"),
     Subsample: _subsample,
 }

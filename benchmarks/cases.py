@@ -7,16 +7,21 @@ import numpy as np
 
 import gpunet
 from gpunet.backend.base import Array
+from gpunet.backend.geometry import Shape
+from gpunet.core.folding import folded
 from gpunet.core.loss_choice import usual_loss
 from gpunet.core.scaling import BACKGROUND, INK, Pixels
 from gpunet.layers import Conv, Dense, MaxPool
 from gpunet.optimizers import Adam
 
-NETWORKS = ("lenet5", "lenet5-modern", "mlp-300-100", "mlp-1000", "local", "wide")
+NETWORKS = ("lenet5", "lenet5-modern", "mlp-300-100", "mlp-1000", "local", "wide", "convnet")
 BATCHES = (1, 32, 128, 1024)
 LENET5_BATCHES = (1, 32, 64, 128, 256, 1024)
 WHOLE_SET = 0
 """In place of a batch size: gpunet gets all samples in one call, and each peer its best batch."""
+
+COLOUR = {"wide": (3, 64, 64), "convnet": (3, 32, 32)}
+"""The networks that get random colour pictures."""
 
 MOST_BATCHES = 256
 RATE = 1e-3
@@ -48,7 +53,18 @@ class Case:
 
     @property
     def network(self) -> gpunet.Network:
-        return wide() if self.name == "wide" else gpunet.networks.named(self.name)
+        return wide() if self.name == "wide" else gpunet.networks.named(self.name, self.shape)
+
+    @property
+    def shape(self) -> Shape:
+        return COLOUR.get(self.name, (1, 28, 28))
+
+    def for_peers(self) -> tuple[gpunet.Network, dict[str, Array]]:
+        """The network and its parameters. For inference, batch normalisation is folded."""
+        state = self.model("cpu").state
+        if self.task == "train":
+            return state.network, state.network.views(state.vector)
+        return (network := folded(state.network)), network.views(state.folded_vector)
 
     @property
     def recipe(self) -> gpunet.Recipe:
@@ -71,9 +87,11 @@ class Case:
 
     def data(self) -> tuple[Array, Array]:
         """(N, C, H, W) bytes and N labels, where N is a whole number of batches."""
-        on_cpu, on_gpu = (2048, 8192) if self.name == "wide" else (8192, 61440)
+        on_cpu, on_gpu = (2048, 8192) if self.name in COLOUR else (8192, 61440)
         count = on_cpu if self.device == "cpu" else on_gpu
-        images, labels = _pictures(None if self.name == "wide" else self.source, count)
+        images, labels = (
+            _noise(self.shape, count) if self.name in COLOUR else _digits(self.source, count)
+        )
         count -= count % (self.batch or 1)
         return images[:count], labels[:count]
 
@@ -97,11 +115,18 @@ class Case:
 
 
 @lru_cache(1)
-def _pictures(source: str | None, count: int) -> tuple[Array, Array]:
-    """The source's training set, cut or repeated to `count`. Without one, random colour bytes."""
-    if source is None:
-        random = np.random.default_rng(0)
-        return random.integers(0, 256, (count, 3, 64, 64), np.uint8), random.integers(0, 10, count)
+def _noise(shape: Shape, count: int) -> tuple[Array, Array]:
+    """The first batch repeats one group of `convnet`'s batch normalisation. The peers normalise
+    whole batches, which is their fastest way, and can still be checked against gpunet on it."""
+    random, rows = np.random.default_rng(0), np.arange(count)
+    rows[: max(BATCHES)] %= gpunet.networks.GROUP
+    images = random.integers(0, 256, (count, *shape), np.uint8)
+    return images[rows], random.integers(0, 10, count)[rows]
+
+
+@lru_cache(1)
+def _digits(source: str, count: int) -> tuple[Array, Array]:
+    """The source's training set, cut or repeated to `count`."""
     train = gpunet.data.load(source).train
     rows = np.arange(count) % len(train)
     return train.inputs[rows].reshape(count, 1, 28, 28), train.labels[rows].astype(np.int64)

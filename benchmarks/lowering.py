@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,13 @@ class Lowered:
 def lower(network: Network, parameters: Mapping[str, Array], channels_last: bool) -> Lowered:
     """With `channels_last`, dense layers take their input flattened as (H, W, C)."""
     weights, constants = {}, {}
-    for stage in network.stages:
+    for stage, following in zip_longest(network.stages, network.stages[1:]):
         name, operation = stage.name, kind(stage)
         own = {part: parameters[f"{name}.{part}"] for part in stage.parameter_shapes}
+        for part in stage.layer.running_statistics:  # which the peers are spared
+            del own[part]
+        if following and kind(following) == "batchnorm":  # and so is a bias that it would undo
+            del own["bias"]
         if operation == "rbf":
             centres = own.pop("centres")
             constants[f"{name}.centres"] = centres

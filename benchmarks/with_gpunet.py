@@ -51,7 +51,7 @@ def reference(case: Case) -> Trial:
 class Inference(Contestant):
     def __init__(self, case: Case, model: Model) -> None:
         self.model, self.batches = model, list(_put(case.batched()[0], model.device))
-        self.note = f"{self.model.engines.pick(case.batch).name} engine"
+        self.note = f"{self.model.engines.for_outputs(case.batch).name} engine"
 
     def trial(self) -> Trial:
         return Trial(to_host(self.model.outputs(self.batches[0])))

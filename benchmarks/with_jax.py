@@ -14,6 +14,7 @@ from lowering import adam, kind, lower
 from gpunet.backend.base import Array
 from gpunet.core.network import Stage
 from gpunet.layers.activations import ScaledTanh
+from gpunet.layers.normalisation import EPSILON
 from gpunet.losses import Map
 
 Arrays = Mapping[str, Array]
@@ -49,7 +50,7 @@ def build(case: Case, method: str) -> Contestant:
 
 class Peer(Contestant):
     def __init__(self, case: Case) -> None:
-        self.network, parameters = case.network, case.model("cpu").parameters
+        self.network, parameters = case.for_peers()
         self.weights = self.arranged(parameters)
         self.constants = lower(self.network, parameters, channels_last=True).constants
         inputs, labels = case.prepared()
@@ -163,6 +164,11 @@ def _apply(stage: Stage, own: Arrays, x: Array) -> Array:
         return x.reshape(samples, -1) @ own["weight"] + own["bias"]
     if operation == "rbf":
         return own["norms"] - 2 * x @ own["centres"].T + (x * x).sum(1, keepdims=True)
+    if operation == "globalavgpool":
+        return x.mean((1, 2))
+    if operation == "batchnorm":
+        scale = own["weight"] * jax.lax.rsqrt(x.var((0, 1, 2)) + EPSILON)
+        return (x - x.mean((0, 1, 2))) * scale + own["bias"]
     maps, rows, columns = stage.output
     if operation == "conv":
         geometry = stage.layer.geometry(stage.input)
@@ -171,7 +177,7 @@ def _apply(stage: Stage, own: Arrays, x: Array) -> Array:
         y = jax.lax.conv_general_dilated(
             x, weight, geometry.stride, margins, dimension_numbers=("NHWC", "HWIO", "NHWC")
         )
-        return y + own["bias"]
+        return y + own["bias"] if "bias" in own else y
     if operation == "local":
         units = jnp.pad(x.reshape(samples, -1).T, [(0, 1), (0, 0)])
         gathered = units[own["windows"]].reshape(rows * columns, -1, samples)

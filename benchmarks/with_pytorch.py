@@ -60,9 +60,9 @@ def clear() -> None:
 
 class Peer(Contestant):
     def __init__(self, case: Case, method: str) -> None:
-        self.network, self.device = case.network, DEVICES[case.device]
+        (self.network, parameters), self.device = case.for_peers(), DEVICES[case.device]
         self.channels_last = method != "eager" or not has_convolutions(self.network)
-        lowered = lower(self.network, case.model("cpu").parameters, self.channels_last)
+        lowered = lower(self.network, parameters, self.channels_last)
         self.weights = {name: self.put(value) for name, value in lowered.weights.items()}
         constants = {name: self.put(value) for name, value in lowered.constants.items()}
         if case.task == "infer":  # the weights already hold the zeros
@@ -200,7 +200,9 @@ def _operation(stage: Stage, constants: Tensors, channels_last: bool) -> Operati
     if operation == "conv":
         geometry = stage.layer.geometry(stage.input)
         conv = partial(F.conv2d, stride=geometry.stride, padding=geometry.before)
-        return lambda w, x: conv(x, w[weight] if mask is None else w[weight] * mask, w[bias])
+        return lambda w, x: conv(x, w[weight] if mask is None else w[weight] * mask, w.get(bias))
+    if operation == "batchnorm":
+        return lambda w, x: F.batch_norm(x, None, None, w[weight], w[bias], training=True)
     if operation == "local":
         return partial(_local, weight, bias, constants[f"{name}.windows"], stage.output)
     if operation == "rbf":
@@ -214,6 +216,8 @@ def _operation(stage: Stage, constants: Tensors, channels_last: bool) -> Operati
 
 def _pooling(stage: Stage, compiled: bool) -> Operation:
     """Eager PyTorch is fastest with its pooling kernels, and the compiler with a reduction."""
+    if kind(stage) == "globalavgpool":
+        return lambda w, x: x.mean((2, 3))
     (maps, rows, columns), (down, across) = stage.output, stage.layer.window(stage.input)
     weight, bias = f"{stage.name}.weight", f"{stage.name}.bias"
 

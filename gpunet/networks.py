@@ -12,10 +12,22 @@ from typing import Any
 
 from gpunet.backend.geometry import Shape, framed
 from gpunet.codes import PRINTABLE
-from gpunet.core.network import Network
+from gpunet.core.network import Network, is_shape
 from gpunet.errors import GpunetError, NetworkError
 from gpunet.keywords import explained
-from gpunet.layers import Conv, Custom, Dense, Local, MaxPool, Rbf, Subsample
+from gpunet.layers import (
+    BatchNorm,
+    Conv,
+    Custom,
+    Dense,
+    GlobalAvgPool,
+    Layer,
+    Local,
+    MaxPool,
+    Rbf,
+    Subsample,
+)
+from gpunet.layers.settings import number
 
 C3_TABLE = (
     *((0, 1, 2), (1, 2, 3), (2, 3, 4), (3, 4, 5), (0, 4, 5), (0, 1, 5)),
@@ -25,7 +37,10 @@ C3_TABLE = (
 )
 """The S2 maps that each of C3's maps reads."""
 
-NAMES = "lenet5, lenet5-modern, linear, local, a name like mlp-300-100, or a Python file"
+GROUP = 16
+"""The samples that `convnet` normalises together: few enough for a core's cache and for a vector."""
+
+NAMES = "lenet5, lenet5-modern, convnet, linear, local, a name like mlp-300-100, or a Python file"
 MNIST_SHAPE = (1, 28, 28)
 
 Classes = int | Sequence[int] | Sequence[str]
@@ -83,6 +98,37 @@ def lenet5_modern(input_shape: Shape = (1, 32, 32), outputs: Classes = 10) -> Ne
 
 
 @explained()
+def convnet(
+    input_shape: Shape = MNIST_SHAPE, outputs: Classes = 10, *, maps: int | None = None
+) -> Network:
+    """A small modern network for pictures or signals, in blocks that each halve the sides.
+
+    A block is two convolutions with batch normalisation and ReLU, or one while its input is large,
+    and max pooling. The last block has `maps` maps, and each earlier one half of the next one's.
+    A signal's last maps are averaged, so that a pattern counts alike wherever it lies.
+    """
+    if not is_shape(input_shape) or len(input_shape) == 1:
+        raise NetworkError(
+            f"convnet takes (maps, length) or (maps, height, width), not {input_shape}."
+        )
+    (channels, *sides), signal = input_shape, len(input_shape) == 2
+    maps = number("maps", maps, 1, whole=True) if maps else 64 if signal or channels == 1 else 128
+    blocks = max(1, math.ceil(math.log2(max(sides) / (32 if signal else 5))))
+    layers: list[Layer] = []
+    for block in range(1, blocks + 1):
+        width = max(maps >> blocks - block, min(maps, 16))
+        for part in "ab" if math.prod(sides) <= 1600 else "a":
+            layers += [
+                Conv(width, 5 if signal else 3, padding="same", name=f"C{block}{part}"),
+                BatchNorm(group=GROUP, activation="relu", name=f"N{block}{part}"),
+            ]
+        layers.append(MaxPool(window := tuple(1 + (n > 2) for n in sides), name=f"P{block}"))
+        sides = [n // step for n, step in zip(sides, window, strict=True)]
+    layers += [GlobalAvgPool(name="MEAN")] * signal
+    return Network(input_shape, [*layers, Dense(_count(outputs), name="OUTPUT")])
+
+
+@explained()
 def mlp(
     inputs: int | Shape = 784,
     hidden: Iterable[int] = (300,),
@@ -133,12 +179,12 @@ def named(name: str, sample_shape: Shape = MNIST_SHAPE, outputs: Classes = 10) -
         return _from_file(Path(name), sample_shape, _count(outputs))
     if re.fullmatch(r"linear|mlp(-[0-9]+)+", name):
         return mlp(sample_shape, map(int, name.split("-")[1:]), outputs)
-    if name not in ("lenet5", "lenet5-modern", "local"):
+    if name not in ("lenet5", "lenet5-modern", "convnet", "local"):
         raise NetworkError(f"Unknown network {name!r}. Use {NAMES}.")
     if len(sample_shape) == 1:
         raise NetworkError(f"{name} is for pictures, but the data is plain features. Try mlp-64.")
-    if name == "local":
-        return local(sample_shape, outputs)
+    if name in ("convnet", "local"):
+        return (local if name == "local" else convnet)(sample_shape, outputs)
     return (lenet5 if name == "lenet5" else lenet5_modern)(framed(sample_shape), outputs)
 
 

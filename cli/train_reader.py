@@ -20,7 +20,7 @@ _REPORTS = 12
 @click.option(
     "--alphabet", help="Its characters. Default: those it has or, if they lack any, the texts'."
 )
-@click.option("--steps", type=click.IntRange(1), help="Default: 600, or 40,000 for drawn.")
+@click.option("--steps", type=click.IntRange(1), help="Default: 600, or 60,000 for drawn.")
 @click.option("--lr", type=float, help="The highest learning rate.")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @click.option("--mnist", default="mnist", help="For drawn: MNIST's folder. Default: download it.")

@@ -12,10 +12,10 @@ from gpunet.reader.drawing.sources import Sources
 from gpunet.reader.examples import Example, packed
 from gpunet.reader.model import LineReader
 
-STEPS, RATE = 40_000, 3e-3
+STEPS, RATE = 60_000, 2e-3
 FONTS = "/usr/share/fonts"
 
-_REPLAYS, _SPREAD = 3, 30_000
+_REPLAYS, _SPREAD = 5, 60_000
 _VALIDATION_LINES = 2000
 
 
@@ -33,7 +33,7 @@ def build(
     reader, random = LineReader(faces.DIGITS + faces.SIGNS, device=device, seed=seed), Random(seed)
     unseen = drawn_lines(Sources("validation", mnist, fonts), Random(0))
     lines = drawn_lines(Sources("train", mnist, fonts), random)
-    lines = training.replayed(lines, _REPLAYS, _SPREAD, random)
+    lines = training.replayed(map(Example.normalised, lines), _REPLAYS, _SPREAD, random)
     return reader, training.train(
         reader,
         lambda count: packed(lines, count, training.WIDTH, reader.alphabet, random),
@@ -47,11 +47,11 @@ def build(
 def drawn_lines(sources: Sources, random: Random) -> Iterator[Example]:
     shares: dict[Callable[[], faces.Face], int] = {
         lambda: sources.mnist(random, adorned=0.2): 38,
-        lambda: faces.pen(random): 26,
-        lambda: sources.font(random, "script"): 7,
-        lambda: sources.font(random, "print"): 17,
+        lambda: faces.pen(random): 25,
+        lambda: sources.font(random, "script"): 6,
+        lambda: sources.font(random, "print"): 20,
         lambda: sources.font(random, "display"): 3,
-        lambda: faces.seven_segments(random): 9,
+        lambda: faces.seven_segments(random): 8,
     }
     while True:
         (make,) = random.choices(list(shares), list(shares.values()))

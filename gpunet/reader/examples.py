@@ -22,6 +22,8 @@ from gpunet.reader.normalisation import normalise
 _SLACK = 1.1 * STRIDE
 """How far from its middle a character may be answered."""
 BOX_WEIGHT = 0.5
+_MISJUDGED = 0.02
+"""The share of lines that are shown as if their paper had been taken for the ink."""
 _OPEN_ROWS = 8
 
 
@@ -33,11 +35,14 @@ class Example(NamedTuple):
     boxes: Array | None = None
     """Each character's (left, top, right, bottom), if they are known."""
 
+    def normalised(self) -> "Example":
+        return self._replace(grey=normalise(self.grey))
+
 
 def packed(
     examples: Iterator[Example], rows: int, width: int, alphabet: str, random: Random
 ) -> tuple[Array, Array]:
-    """Inputs (rows, HEIGHT, width), each with as many lines as fit, and their targets."""
+    """Inputs (rows, HEIGHT, width), each filled with normalised lines, and their targets."""
     inputs = np.zeros((rows, HEIGHT, width), np.float32)
     targets = np.zeros((rows, len(class_names(alphabet)) + EDGES, width // STRIDE), np.float32)
     used, written, first = [0] * rows, [0] * rows, 0
@@ -50,7 +55,8 @@ def packed(
         if row >= rows:
             continue
         start = min(used[row] + random.randrange(STRIDE), width - own)
-        inputs[row, :, start : start + own] = normalise(example.grey)
+        sign = -1 if random.random() < _MISJUDGED else 1
+        inputs[row, :, start : start + own] = random.uniform(0.75, 1.25) * sign * example.grey
         labels = labels_of(example.text, alphabet)
         free = targets[row, loss.LABELS, written[row] :][: len(labels)]
         free[:] = labels[: len(free)]

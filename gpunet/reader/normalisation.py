@@ -14,6 +14,7 @@ LEAST_CONTRAST = 20
 MAX_COLUMNS = 100_000
 """Of a line that has been scaled to `HEIGHT`."""
 
+_STROKE_WIDTHS = 4, 6
 _BLOCK = 48
 """Columns that share one estimate of the paper's level."""
 
@@ -39,16 +40,26 @@ def at_line_height(line: Any, name: str = "A line") -> Array:
 
 
 def normalise(grey: Array) -> Array:
-    """Ink is the side on which the grey levels have their long tail."""
-    width = grey.shape[1]
+    """The paper's level is followed along the line, and the ink's is one for all of it."""
+    grey = grey.astype(np.float32)
+    width, dark = grey.shape[1], _has_dark_ink(grey)
     span = min(width, _BLOCK)
     starts = np.linspace(0, width - span, -(-width // _BLOCK)).astype(int)
-    blocks = np.array([grey[:, start : start + span].ravel() for start in starts], np.float32)
+    blocks = np.array([grey[:, start : start + span].ravel() for start in starts])
     blocks.sort()
-    spread = blocks - blocks.mean(1, keepdims=True)
-    dark = (spread * spread * spread).sum() <= 0
     levels = blocks[:, int((0.62 if dark else 0.38) * blocks.shape[1])]
     paper = np.interp(np.arange(width), starts + span / 2, levels).astype(np.float32)
     ink = paper - grey if dark else grey - paper
     strong = int(0.99 * ink.size)
     return (ink / max(np.partition(ink.ravel(), strong)[strong], LEAST_CONTRAST)).clip(-1.5, 1.5)
+
+
+def _has_dark_ink(grey: Array) -> bool:
+    """Strokes differ from both their sides, as the edge of a shadow or a reflection does not."""
+    middle, lighter = grey[HEIGHT // 5 : -HEIGHT // 5], 0.0
+    for step in _STROKE_WIDTHS:
+        left, right = middle[:, : -2 * step], middle[:, 2 * step :]
+        own = middle[:, step:][:, : left.shape[1]]
+        ridge = own - own.clip(np.minimum(left, right), np.maximum(left, right))
+        lighter += float((ridge * abs(ridge)).sum())
+    return lighter < 0 if lighter else bool(grey.mean() <= np.median(grey))

@@ -53,7 +53,7 @@ def fit(
         def own() -> Example:
             return _distorted(random.choice(kept), random)
 
-    stream = _with_rehearsal(own, reader.alphabet, random)
+    stream = map(Example.normalised, _with_rehearsal(own, reader.alphabet, random))
 
     def rows(count: int) -> tuple[Array, Array]:
         inputs, targets = packed(stream, count, width, reader.alphabet, random)

@@ -37,7 +37,7 @@ def photograph(ink: Image.Image, marks: Image.Image, kinds: Set[str], random: Ra
         shine = texture(random.choice((16, 32)), shape, random) + 0.2 * texture(4, shape, random)
         glare = np.tanh(shine * random.choice((0.7, 2, 5))) + 1
         grey = 0.6 * grey + between(10, 50) * depth * glare
-    grey += between(0, 14) * depth * texture(random.choice((4, 16, 64)), shape, random)
+    grey += max(0, between(-6, 14)) * depth * texture(random.choice((4, 16, 64)), shape, random)
     return degrade(grey, kinds, depth, random)
 
 
@@ -49,7 +49,8 @@ def degrade(grey: Array, kinds: Set[str], depth: float, random: Random) -> Array
         small = picture.resize(
             (max(1, round(factor * width)), round(factor * height)), Image.Resampling.BILINEAR
         )
-        grey = np.asarray(small.resize(picture.size, Image.Resampling.BICUBIC))
+        smooth = random.choice((Image.Resampling.BILINEAR, Image.Resampling.BICUBIC))
+        grey = np.asarray(small.resize(picture.size, smooth))
     grain = texture(random.choice((1, 1, 2)), grey.shape, random)
     grey = grey + random.choice((0, between(0, 5), between(0, 14))) * depth * grain
     grey = grey.clip(0, 255).astype(np.uint8)

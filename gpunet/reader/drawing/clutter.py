@@ -30,12 +30,11 @@ def add_neighbours(row: Row, face: Face, width: int, random: Random) -> None:
         stamp(row.ink, glyph, shown - scale * glyph.ink.width / 2, row.middle, shape)
 
 
-def add_unreadable(row: Row, face: Face, width: int, random: Random) -> None:
-    """For an empty line: parts of far too large text, tiny rows, or what shows through a page."""
+def add_unreadable(row: Row, face: Face, width: int, in_cell: bool, random: Random) -> None:
+    """For an empty line: parts of far too large text, tiny rows, or what shows through a cell."""
     between = random.uniform
-    height, level = random.choice(
-        ((ROWS * between(1.5, 3), 255), (between(6, 13), 255), (row.height, random.randint(8, 25)))
-    )
+    choices = [(ROWS * between(1.5, 3), 255), (between(6, 13), 255)]
+    height, level = random.choice(choices + [(row.height, random.randint(5, 16))] * in_cell)
     scale, rows = height / SIZE, [ROWS / 2 + between(-0.45, 0.45) * max(0, height - ROWS)]
     if height < row.height:
         rows = [between(0, height) + 1.5 * height * n for n in range(int(ROWS / height / 1.5) + 1)]
@@ -94,8 +93,9 @@ def marks(row: Row, kinds: Set[str], width: int, random: Random) -> Image.Image:
         level = random.choice((255, 255, level, level, 0))
         start = row.boxes[0][0] if row.boxes else between(0, 12)
         end = row.end if row.boxes else width - between(0, 12)
-        reach = random.choice((0, ROWS, ROWS))
-        for side in random.sample(range(4), random.randint(1, 4)):
+        sides = random.sample(range(4), random.randint(1, 4))
+        reach = random.choice((0, ROWS)) if len(sides) > 2 else ROWS  # or it might be a 1
+        for side in sides:
             heavy = random.choice((thick, thick, thick, random.randint(4, 10), 30))
             out, lean = (-1, 1)[side % 2] * heavy / 2, between(-2, 2)
             if side < 2:

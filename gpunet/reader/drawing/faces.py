@@ -60,7 +60,7 @@ def pen(random: Random, thickness: int | None = None) -> Face:
     """An invented hand, which bends the shapes in strokes.txt anew each time."""
     width, aspect = (
         thickness or random.choice((1, 1, 2, 2, 2, 3, 3, 4, 6)),
-        random.uniform(0.38, 0.95),
+        random.uniform(0.38, 1),
     )
     shake, noise = random.uniform(0.12, 0.4), np.random.default_rng(random.getrandbits(32))
 
@@ -70,8 +70,8 @@ def pen(random: Random, thickness: int | None = None) -> Face:
         bend = _monomials(points) @ noise.normal(0, 0.1 if small else 0.45, (6, 2))
         points = points + bend + noise.normal(0, shake, points.shape)
         if character == "/":
-            points[:, 1] = random.uniform(1, 1.3) * (points[:, 1] - 5) + 4.5
-        wide = 0.7 if character in SIGNS else aspect * random.uniform(0.85, 1.15)
+            points[:, 1] = random.uniform(1.15, 1.45) * (points[:, 1] - 5) + 4.5
+        wide = 0.75 if character in SIGNS else aspect * random.uniform(0.85, 1.15)
         points = points * (SIZE / 9 * wide, SIZE / 9) + SIZE / 2
         draw = ImageDraw.Draw(ink := Image.new("L", (3 * SIZE, 5 * SIZE // 2)))
         for spline in strokes:
@@ -134,11 +134,11 @@ def seven_segments(random: Random) -> Face:
             draw.polygon([(2 * z.real, 2 * z.imag) for z in outline], 255)
         return ink.reduce(2)
 
-    ghost = lit("abcdefg")
+    ghost, dot = lit("abcdefg"), random.uniform(0.9, 1.3)
 
     def glyph(character: str) -> Glyph:
         if character in ".:":
-            return display_dots(character, thick)
+            return display_dots(character, thick * dot)
         return Glyph(lit(random.choice(_SEGMENTS[character].split())), 0, ghost)
 
     return Face(glyph, "display", signs="..-:")

@@ -13,7 +13,7 @@ from gpunet.reader.network import HEIGHT, STRIDE, UNKNOWN
 ZOOM = 2
 ROWS = ZOOM * HEIGHT
 
-_LIKE_DIGITS = "OoIlSsZzBbGgqiJjD()"
+_LIKE_DIGITS = "OoIlSsZzbGgq()"
 """Letters that only their neighbours tell from digits."""
 _NEAREST = 1.15 * STRIDE * ZOOM
 """The least distance between two characters' middles: each needs a frame."""
@@ -56,25 +56,23 @@ def _number(face: Face, random: Random) -> str:
     leading, inner = [s for s in face.signs if s in "-+"], face.signs
     text = random.choice(leading) if leading and random.random() < 0.1 else ""
     character, length = random.choice(face.characters), random.randint(1, 7)
+    often = 0.3 if face.style == "display" else 0.14
     for place in range(length):
-        if random.random() > 0.12:
+        if random.random() > (0.35 if character == "0" else 0.1):
             character = random.choice(face.characters)
         text += character
-        if inner and random.random() < (0.14 if place < length - 1 else 0.03):
+        if inner and random.random() < (often if place < length - 1 else 0.03):
             text += random.choice(inner + "." if place < length - 1 else inner.replace("/", ""))
     return text
 
 
 def _word(face: Face, random: Random, length: int) -> str:
-    letters, capitals = "", random.random() < 0.3
+    letters, capitals = "", face.style == "print" and random.random() < 0.45
     while len(letters) < length:
         letter = random.choice(face.letters)
         letter = letter.upper() if capitals else letter
         if letter not in _LIKE_DIGITS or length > 1:
             letters += letter
-    # A word of look-alikes alone is left to faces in which they differ from the digits.
-    if face.style != "print" and set(letters) <= set(_LIKE_DIGITS):
-        return _word(face, random, length)
     return letters
 
 
@@ -107,6 +105,8 @@ def set_row(text: str, face: Face, kinds: Set[str], room: int, random: Random) -
             row.end = x = x + (pitch or height * between(0.35, 0.9))
             continue
         glyph, scale = face.glyph(character), height / SIZE * (1 + random.gauss(0, 0.08 * unsteady))
+        if script and not lone and random.random() < 0.06:
+            scale *= between(0.6, 0.85)
         across = min(scale * wide, 0.95 * (pitch or math.inf) / glyph.ink.width)
         width = across * glyph.ink.width
         if in_cells:
@@ -115,7 +115,9 @@ def set_row(text: str, face: Face, kinds: Set[str], room: int, random: Random) -
             space = gap + random.gauss(0, 0.06 * height * unsteady)
             if character in SIGNS or row.text[-1:] in SIGNS:
                 squeezed = face.style == "display" and "." in (character, row.text[-1:])
-                space = max(space * between(0.3, 1), 0.04 * height) * (1 - squeezed * between(0, 1))
+                space = max(space * between(0.3, 1), 0.04 * height) * (
+                    1 - squeezed * between(0, 1.3)
+                )
             elif face.style == "print" and width < 0.4 * height:
                 space += between(0, 0.15) * height
             centre = x + max(space, -0.2 * min(width, last_width)) + width / 2
@@ -125,7 +127,8 @@ def set_row(text: str, face: Face, kinds: Set[str], room: int, random: Random) -
         if after + abs(slant) * height / 2 > row.ink.width - 2:
             break
         y = row.middle + tilt * centre + random.gauss(0, 0.05 * height * unsteady)
-        shape = across, scale, slant + random.gauss(0, 0.06 * unsteady), tilt
+        turn, shear = (random.gauss(0, 0.06 * unsteady) for _ in range(2))
+        shape = across, scale, slant + turn + shear, tilt + turn
         if glyph.ghost and ghost:
             stamp(row.ink, glyph._replace(ink=glyph.ghost), centre, y, shape, round(255 * ghost))
         if "rolling" in kinds and face.style == "print" and random.random() < 0.5:
@@ -133,7 +136,8 @@ def set_row(text: str, face: Face, kinds: Set[str], room: int, random: Random) -
             for part, offset in _rolled(face, random):
                 stamp(row.ink, part, centre, y + offset * height, shape)
         else:
-            box = stamp(row.ink, glyph, centre, y, shape)
+            pressure = between(0.45, 1) if script and random.random() < 0.12 else 1
+            box = stamp(row.ink, glyph, centre, y, shape, round(255 * pressure))
         row.text += character if character in face.characters + face.signs else UNKNOWN
         row.boxes.append(box)
         row.cells += [x, after] * in_cells
@@ -158,8 +162,9 @@ def stamp(
     (across, down, slant, tilt), (width, height) = shape, glyph.ink.size
     above, slant = SIZE / 2 - glyph.top, slant - tilt
     lean = [slant * down * (above - row) for row in (0, height)]
-    left, top = math.floor(x - across * width / 2 + min(lean)), math.floor(y - down * above) - 1
-    size = math.ceil(across * width + abs(lean[0] - lean[1])) + 2, math.ceil(down * height) + 3
+    rise = abs(tilt) * across * width / 2 + 1
+    left, top = math.floor(x - across * width / 2 + min(lean)), math.floor(y - down * above - rise)
+    size = int(across * width + abs(lean[0] - lean[1])) + 3, int(down * height + 2 * rise) + 2
     u, v = left - x, top - y
     back = [1 / across, slant / across, (u + slant * v) / across + width / 2]
     back += [-tilt / down, 1 / down, (v - tilt * u) / down + above]

@@ -21,6 +21,7 @@ VALIDATION_DIGITS = 5000
 """The last of MNIST's training digits are kept for validation."""
 
 _LETTERS = string.ascii_letters + string.ascii_lowercase + "#$%&()*=<>@"
+_WRITTEN_LIKE_DIGITS = "OoCcIlGSsZzgq()>"
 _MNIST_HEIGHT = 20
 _PENS = {"fine": 2, "light": 3, "plain": 4}
 """How an MNIST digit is inked, and the thickness of the strokes that go with it."""
@@ -98,7 +99,8 @@ def _font(path: Path, style: str) -> Face:
 
     if style == "display":
         return Face(glyph, style, signs="..-:", letters="ACEFHLP")
-    return Face(glyph, style, letters=_LETTERS)
+    unclear = _WRITTEN_LIKE_DIGITS if style == "script" else ""
+    return Face(glyph, style, letters="".join(c for c in _LETTERS if c not in unclear))
 
 
 def _inked(digit: Array, pen: str) -> Glyph:

@@ -95,3 +95,17 @@ def test_a_layer_cannot_write_to_its_parameters(engine):
 
     with pytest.raises(ValueError, match="read-only"):
         gpunet.Model(gpunet.Network(1, [Careless()]), engine=engine).outputs(X)
+
+
+@pytest.mark.parametrize("place", ["cpu fused", "cpu array", "gpu array"])
+def test_a_loss_may_read_its_outputs_backwards(place, gpu):
+    class Mirrored(SquaredError):
+        def value_and_gradient(self, y, t):
+            losses, dy = super().value_and_gradient(y[::-1], t)
+            return losses, dy[::-1]
+
+    (device, engine), wanted = place.split(), np.array([[1.0, 2, 4], [0, 3, 1]])
+    model = gpunet.Model(gpunet.networks.linear(1, 3), device=device, engine=engine, scaling="none")
+    _, ours = model.gradients(X, wanted, loss=Mirrored())
+    _, expected = model.gradients(X, wanted[:, ::-1], loss=SquaredError())
+    np.testing.assert_allclose(ours["OUTPUT.bias"], expected["OUTPUT.bias"], rtol=1e-5)

@@ -60,8 +60,13 @@ def view(node: Tensor, x: Array) -> Array:
             return x.transpose(*node.detail)
         case "broadcast":
             return array_module(x).broadcast_to(x, node.shape)
-    picks = (n if isinstance(n, int) else slice(n.start, n.stop, n.step) for n in node.detail)
+    picks = (n if isinstance(n, int) else _as_slice(n) for n in node.detail)
     return x[(*picks, ...)]
+
+
+def _as_slice(picks: range) -> slice:
+    """A range that runs down to 0 stops at -1, which to a slice is the last element."""
+    return slice(picks.start, None if picks.stop < 0 else picks.stop, picks.step)
 
 
 def interior(pad: Tensor, padded: Array) -> Array:

@@ -14,7 +14,7 @@ from gpunet import Network, networks
 from gpunet.backend.cupy.gpu import GpuBackend
 from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.engines import self_check
-from gpunet.engines.array import ArrayEngine
+from gpunet.engines.array import ArrayEngine, ArrayTrainer
 from gpunet.engines.base import Steps
 from gpunet.engines.fused import FusedEngine
 from gpunet.errors import DeviceError
@@ -67,6 +67,22 @@ def test_the_first_use_check_finds_what_one_sample_a_block_hides(gpu, edit_kerne
     edit_kernel(*fault)
     with pytest.raises(DeviceError, match="differs from NumPy"):
         verify(FusedEngine, samples)
+
+
+def test_with_many_relus_only_the_last_step_moves_the_weights_but_the_first_is_checked(monkeypatch):
+    network = Network(4, [Dense(12_000, activation="relu"), Dense(3)])
+    engine, seen = ArrayEngine(network, CpuBackend(1, np.float64)), []
+    assert self_check.Trial(network, 75).difference(engine, 36) < self_check.TOLERANCE
+
+    def with_a_wrong_first_sample(trainer, steps, run=ArrayTrainer.run):
+        seen.append(steps[0].coefficients[:, 0] > 0)
+        losses = run(trainer, steps)
+        steps[0].samples[0] = steps[0].samples[1]  # NumPy has had its turn
+        return losses
+
+    monkeypatch.setattr(ArrayTrainer, "run", with_a_wrong_first_sample)
+    assert self_check.Trial(network, 75).difference(engine, 36) > 10 * self_check.TOLERANCE
+    assert seen[0].tolist() == [False, False, True]
 
 
 @pytest.mark.parametrize("kind", [ArrayEngine, FusedEngine])

@@ -9,6 +9,7 @@ from gpunet_cli.main import main
 
 import gpunet
 from gpunet import Model, Network, ops
+from gpunet.backend.cupy import driver
 from gpunet.backend.cupy.gpu import GpuBackend
 from gpunet.errors import CudaError
 from gpunet.layers import Conv, Dense
@@ -104,3 +105,15 @@ def test_a_cuda_error_in_mid_run_is_one_line_that_says_how_to_resume(
     assert run("broken", *["--resume"] * (command == "train"))[0].exit_code == 0
     if command == "train":
         assert (tmp_path / "broken").read_bytes() == (tmp_path / "whole").read_bytes()
+
+
+@pytest.mark.parametrize(("file", "printed"), [("driver.pyx", 0), ("script.py", 1)])
+def test_only_cupys_destructors_are_kept_from_repeating_the_error(cupy, monkeypatch, file, printed):
+    reports, error = [], cupy.cuda.runtime.CUDARuntimeError()
+    monkeypatch.setattr(sys, "excepthook", lambda *report: reports.append(report))
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)  # so that it is put back
+    driver._silence_destructors.__wrapped__()
+    with pytest.raises(RuntimeError):
+        exec(compile("raise error", file, "exec"), {"error": error})
+    sys.excepthook(type(error), error, error.__traceback__.tb_next)
+    assert len(reports) == printed

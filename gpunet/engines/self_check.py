@@ -20,7 +20,7 @@ from gpunet.core.scaling import InputTransform
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.base import Engine, Job, Steps, Trainer
 from gpunet.errors import DeviceError, LimitError
-from gpunet.layers import BUILT_IN
+from gpunet.layers import BUILT_IN, MaxPool
 from gpunet.training import recipes
 
 _BLOCKS = 17
@@ -40,7 +40,12 @@ TOLERANCE = 2e-3
 _RATE = 0.1
 """A higher one magnifies rounding from step to step, and a lower one's updates drown in it."""
 
-_DRAWS = 3
+_MOST_UNITS = 1_500_000
+"""Over a trial's samples. Among more, rounding often tips a ReLU or a max pooling, and the weights
+that this moves tip many others in the next step. So then only the last step moves the weights;
+the earlier gradients still show, in the optimizer's state."""
+
+_DRAWS = 5
 """In a small layer one tipped ReLU is a large difference, but only a fault shows in every draw."""
 
 
@@ -80,14 +85,12 @@ class Trial:
         return trainer
 
     def steps(self, count: int, batch_size: int, rate: float) -> Steps:
-        return self._through(count * batch_size, batch_size, rate)
+        return self._through(count * batch_size, np.full(count, rate))
 
-    def _through(self, count: int, batch_size: int, rate: float) -> Steps:
-        """Through `count` samples, in a random order and at random rates of up to `rate`."""
+    def _through(self, count: int, rates: Array) -> Steps:
+        """Through `count` samples in a random order, with a step for each rate."""
         recipe, samples = self.recipe, self._random.permutation(count).astype(np.int32)
-        numbers = np.arange(math.ceil(count / batch_size))
-        rates = self._random.uniform(rate / 2, rate, len(numbers))
-        coefficients = recipe.optimizer.coefficients(rates, numbers)
+        coefficients = recipe.optimizer.coefficients(rates, np.arange(len(rates)))
         warps = None
         if recipe.distort:
             uniform = self._random.random((len(samples), recipe.distortion.draws))
@@ -97,8 +100,11 @@ class Trial:
     def difference(self, engine: Engine, batch_size: int | None = None) -> float:
         """The largest relative difference from NumPy: in the outputs, and in what one pass over
         the data does to each of two models that train side by side."""
-        batch_size = batch_size or len(self.inputs)
-        steps = [self._through(len(self.inputs), batch_size, _RATE) for _ in range(_MODELS)]
+        count, batch_size = len(self.inputs), batch_size or len(self.inputs)
+        rates = self._random.uniform(_RATE / 2, _RATE, (_MODELS, math.ceil(count / batch_size)))
+        if _has_kinks(self.network) and _MODELS * count * self.network.units > _MOST_UNITS:
+            rates[:, :-1] = 0
+        steps = [self._through(count, own) for own in rates]
         reference = ArrayEngine(self.network, CpuBackend(threads=1))
         wanted = self._results(reference, steps, batch_size)
         try:
@@ -163,6 +169,13 @@ def _measure(engine: Engine, samples: int) -> float:
         if least <= TOLERANCE:
             break
     return least
+
+
+def _has_kinks(network: Network) -> bool:
+    return any(
+        isinstance(layer, MaxPool) or layer.activation in ("relu", "leaky_relu")
+        for layer in network.layers
+    )
 
 
 def _recall(file: Path) -> float | None:

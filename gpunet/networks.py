@@ -38,7 +38,7 @@ C3_TABLE = (
 """The S2 maps that each of C3's maps reads."""
 
 GROUP = 16
-"""The samples that `convnet` normalises together: few enough for a core's cache and for a vector."""
+"""How many samples `convnet` normalises together. They fill a vector, and fit the cache."""
 
 NAMES = "lenet5, lenet5-modern, convnet, linear, local, a name like mlp-300-100, or a Python file"
 MNIST_SHAPE = (1, 28, 28)

@@ -134,6 +134,8 @@ def kernels(data: Dataset, kinds: tuple[Any, ...]) -> None:
                 self_check.verify(kind(network, backend), afresh=True, samples=samples)
     for kind in kinds:
         self_check.verify(kind(networks.lenet5(), backend), True, self_check.FULL_LOAD)
+    if ArrayEngine in kinds:  # Batch normalisation trains on no other.
+        self_check.verify(ArrayEngine(networks.named("convnet"), backend), afresh=True)
 
 
 FIGURES: dict[str, Any] = {

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
@@ -193,7 +194,7 @@ def _verdict_file(engine: Engine, samples: int) -> Path | None:
     backend, cupy = engine.backend, engine.backend.xp
     versions = cupy.__version__, cupy.cuda.nvrtc.getVersion(), devices.driver_version()
     metadata = engine.name, engine.network, samples, backend.name, backend.hardware, versions
-    digest = hashlib.sha256(repr(metadata).encode())
+    digest = hashlib.sha256(repr((metadata, os.environ.get("CUPY_TF32"))).encode())
     for source in _kernel_sources():
         digest.update(source.read_bytes())
     return cache.folder() / "verdicts" / digest.hexdigest()[:32]

@@ -85,6 +85,26 @@ def test_with_many_relus_only_the_last_step_moves_the_weights_but_the_first_is_c
     assert seen[0].tolist() == [False, False, True]
 
 
+@pytest.mark.parametrize(
+    ("activation", "under_load", "with_few", "verdict"),
+    [
+        ("relu", 6e-3, 1e-6, 1e-6),
+        ("relu", 6e-3, 6e-3, 6e-3),
+        ("relu", 0.1, 1e-6, 0.1),
+        (TANH, 6e-3, 1e-6, 6e-3),
+    ],
+)
+def test_only_what_tipped_units_explain_is_left_to_a_few_samples(
+    monkeypatch, activation, under_load, with_few, verdict
+):
+    def difference(trial, engine, batch_size):
+        return under_load if len(trial.inputs) > 4 else with_few
+
+    monkeypatch.setattr(self_check.Trial, "difference", difference)
+    network = Network(2, [Dense(3000, activation=activation), Dense(3)])
+    assert self_check._measure(ArrayEngine(network, CpuBackend()), self_check.FULL_LOAD) == verdict
+
+
 @pytest.mark.parametrize("kind", [ArrayEngine, FusedEngine])
 def test_two_models_at_full_load_equal_numpy(gpu, kind):
     assert 2 * gpu.cuda.Device().attributes["MultiProcessorCount"] < self_check.FULL_LOAD

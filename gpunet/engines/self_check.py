@@ -33,7 +33,7 @@ SAMPLES = 36
 FULL_LOAD = 400
 """A batch of over two samples for every multiprocessor of the largest GPUs."""
 
-_MODELS = 2
+_FEW, _MODELS = 4, 2
 
 TOLERANCE = 2e-3
 """Rounding gives about 1e-6. This leaves room for a few of a large network's ReLUs to tip."""
@@ -46,6 +46,10 @@ _MOST_UNITS = 1_500_000
 that this moves tip many others in the next step. So then only the last step moves the weights;
 the earlier gradients still show, in the optimizer's state."""
 
+_TIPPED = 3e-2
+"""What tipped units may add up to in such a trial: a few times 1e-3 is usual. A difference between
+`TOLERANCE` and this leaves the verdict to one step of a few samples."""
+
 _DRAWS = 5
 """In a small layer one tipped ReLU is a large difference, but only a fault shows in every draw."""
 
@@ -56,7 +60,7 @@ class Trial:
     So the kernels that a trial compiles are the ones that a default run goes on to use.
     """
 
-    def __init__(self, network: Network, samples: int = 4, seed: int = 0) -> None:
+    def __init__(self, network: Network, samples: int = _FEW, seed: int = 0) -> None:
         self.network, self._random = network, np.random.default_rng(seed)
         shape = network.input_shape
         pictures, classes = len(shape) == 3, network.gives_distances or network.outputs > 1
@@ -103,7 +107,7 @@ class Trial:
         the data does to each of two models that train side by side."""
         count, batch_size = len(self.inputs), batch_size or len(self.inputs)
         rates = self._random.uniform(_RATE / 2, _RATE, (_MODELS, math.ceil(count / batch_size)))
-        if _has_kinks(self.network) and _MODELS * count * self.network.units > _MOST_UNITS:
+        if _tips_often(self.network, count):
             rates[:, :-1] = 0
         steps = [self._through(count, own) for own in rates]
         reference = ArrayEngine(self.network, CpuBackend(threads=1))
@@ -164,16 +168,25 @@ def _measure(engine: Engine, samples: int) -> float:
 
     if isinstance(engine, FusedEngine) and samples <= SAMPLES:
         engine = engine.limited(_BLOCKS, samples_per_block=2)
-    least, count = math.inf, samples + min(samples, SAMPLES) + 3
+    elif samples == SAMPLES and _tips_often(engine.network, 2 * samples):
+        samples = _FEW  # The array engine has no such blocks, and fewer samples tip fewer units.
+    count = samples + min(samples, SAMPLES) + 3
+    allowed = _TIPPED if _tips_often(engine.network, count) else TOLERANCE
+    found = _least(engine, count, samples, allowed)
+    return _least(engine, _FEW, _FEW, TOLERANCE) if TOLERANCE < found <= allowed else found
+
+
+def _least(engine: Engine, count: int, batch_size: int, allowed: float) -> float:
+    least = math.inf
     for seed in range(_DRAWS):
-        least = min(least, Trial(engine.network, count, seed).difference(engine, samples))
-        if least <= TOLERANCE:
+        least = min(least, Trial(engine.network, count, seed).difference(engine, batch_size))
+        if least <= allowed:
             break
     return least
 
 
-def _has_kinks(network: Network) -> bool:
-    return any(
+def _tips_often(network: Network, samples: int) -> bool:
+    return _MODELS * samples * network.units > _MOST_UNITS and any(
         isinstance(layer, MaxPool) or layer.activation in ("relu", "leaky_relu")
         for layer in network.layers
     )

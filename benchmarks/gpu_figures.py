@@ -18,8 +18,9 @@ from gpunet.engines import self_check
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.fused import FusedEngine
 from gpunet.training import loop, recipes
-from gpunet.training.fit import TrainingData, ValidationSet
 from gpunet.training.progress import Progress
+from gpunet.training.training_data import TrainingData
+from gpunet.training.validation import ValidationSet
 
 MNIST_SAMPLES = 60_000
 RUNS = 128

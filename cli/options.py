@@ -94,6 +94,22 @@ others = click.option(
 workers = click.option("--workers", type=int, help="Processes. Default: one per core, or per GPU.")
 
 
+def _weights(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if not text or "=" not in text:
+        return text
+    try:
+        pairs = (item.rpartition("=") for item in text.split(","))
+        return {name.strip(): float(weight) for name, _, weight in pairs}
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a list such as sick=10,well=1.") from None
+
+
+class_weights = click.option(
+    "--class-weights",
+    callback=_weights,
+    help="auto (the default) weights rare classes up; balanced; none; or such as sick=10,well=1.",
+)
+
 READING = ("label", "task", "drop", "keep", "group", "decimal", "holdout")
 
 

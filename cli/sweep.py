@@ -56,7 +56,9 @@ def keeping_finished_runs(out: Path) -> Iterator[None]:
 @several("--distort", kind=float, help="Shares of the samples to distort.")
 @several("--loss", help="distance, map, cross-entropy or squared-error.")
 @several("--optimizer", help="adam, momentum or sgd.")
-@several("--schedule", help="one-cycle, constant or paper.")
+@several("--schedule", help="one-cycle, step, constant or paper.")
+@several("--keep-best", kind=float, help="Shares of the samples that choose a run's best epoch.")
+@options.class_weights
 @options.data
 @options.test_data
 @options.reading

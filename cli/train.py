@@ -35,7 +35,14 @@ from .output import note, print_context, print_json, say
 @click.option("--distort", type=float, help="The share of the samples to distort, from 0 to 1.")
 @click.option("--loss", help="distance, map, cross-entropy or squared-error.")
 @click.option("--optimizer", help="adam, momentum or sgd.")
-@click.option("--schedule", help="one-cycle, constant or paper.")
+@click.option("--schedule", help="one-cycle, step, constant or paper.")
+@options.class_weights
+@click.option(
+    "--keep-best",
+    type=float,
+    metavar="SHARE",
+    help="Of the training data, to choose the best epoch by. Default: 0.1 if the run may overfit.",
+)
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @options.device
 @options.engine
@@ -114,6 +121,8 @@ def command(
                 recipe=recipe or ("fine-tune" if start else "fast"),
                 input_range=input_range,
                 held_out=(watched.inputs, watched.labels) if watched else None,
+                validation=parts.validation and (watched.inputs, watched.labels),
+                groups=parts.train.groups,
                 checkpoint=checkpoint,
                 resume=resume,
                 progress=(reporter := Reporter(show, model.classes is not None, scored=scored)),
@@ -152,6 +161,9 @@ def command(
     first, last = reporter.seen[0], reporter.seen[-1]
     speed = (last.done - first.done) / last.seconds if last.seconds else 0.0
     scores = model.evaluate(test.inputs, test.labels, input_range=input_range) if test else {}
+    if kept := model.history[-1].get("kept_epoch"):
+        kept -= len(model.history) - last.recipe.epochs
+        note(f"The run overfitted, so it keeps the weights of epoch {kept}.")
     if as_json:
         return print_json(
             {
@@ -159,6 +171,7 @@ def command(
                 "engine": last.engine,
                 "network": name,
                 "epochs": last.recipe.epochs,
+                "kept_epoch": kept or last.recipe.epochs,
                 "train_seconds": last.seconds,
                 "samples_per_second": speed,
                 "classes": model.classes,

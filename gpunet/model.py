@@ -30,9 +30,10 @@ from gpunet.layers import Custom
 from gpunet.layers.settings import look_up, number
 from gpunet.losses import Loss
 from gpunet.training.backpropagation import Backpropagation, backpropagate
-from gpunet.training.fit import TrainingData, TrainingRun
+from gpunet.training.fit import TrainingRun
 from gpunet.training.progress import Callback, callback_for
 from gpunet.training.recipes import Recipe, asks_squared_error
+from gpunet.training.training_data import TrainingData
 
 
 @explained()
@@ -131,6 +132,8 @@ class Model(Predictor):
         recipe: str | Recipe = "fast",
         input_range: Range | None = None,
         held_out: tuple[Any, Any] | None = None,
+        validation: tuple[Any, Any] | None = None,
+        groups: Any = None,
         checkpoint: str | PathLike[str] | None = None,
         resume: bool = False,
         progress: bool | Callback | None = False,
@@ -139,15 +142,25 @@ class Model(Predictor):
         """Train from the present parameters, and return this call's epochs.
 
         `settings` replace fields of the `Recipe`: epochs, batch_size, lr, distort, loss, optimizer
-        and so on. `held_out` is (samples, labels) to score along the way. The run is kept in the
-        file `checkpoint`, which `resume` continues from. `progress` is True for a bar, or a
-        function to tell how far the run is. The model changes only if the run ends.
+        and so on. `held_out` is (samples, labels) to score along the way, and decides nothing.
+        The best weights are chosen on `validation`, or on a part of the samples in which `groups`
+        stay whole. The run is kept in the file `checkpoint`, which `resume` continues from.
+        `progress` is True for a bar, or a function to tell how far the run is. The model changes
+        only if the run ends.
         """
         if resume and not checkpoint:
             raise SettingError("resume=True needs checkpoint=, the file to resume from.")
         squared_error = asks_squared_error(settings.get("loss"), recipe)
         with self._lock:
-            training_data = TrainingData(self.state, samples, labels, input_range, squared_error)
+            training_data = TrainingData(
+                self.state,
+                samples,
+                labels,
+                input_range,
+                squared_error,
+                validation=validation,
+                groups=groups,
+            )
             training_run = TrainingRun(training_data, recipe, settings, self.seed, held_out)
             if checkpoint:
                 training_run.keep_in(Path(checkpoint), resume)

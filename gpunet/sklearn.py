@@ -22,8 +22,10 @@ from gpunet.losses import Loss
 from gpunet.model import Model
 from gpunet.optimizers import Optimizer
 from gpunet.training.augmentation import Distortion
+from gpunet.training.class_weights import ClassWeights
 from gpunet.training.progress import Callback
 from gpunet.training.recipes import Recipe
+from gpunet.training.schedules import Schedule
 
 extras.require("sklearn", "sklearn", "gpunet.sklearn")
 
@@ -57,10 +59,12 @@ class _Estimator(BaseEstimator):
         lr: float | None = None,
         optimizer: str | Optimizer | None = None,
         loss: str | Loss | None = None,
-        schedule: str | None = None,
+        schedule: Schedule | None = None,
         distort: float | None = None,
         distortion: Distortion | None = None,
         reshuffle: bool | None = None,
+        class_weights: ClassWeights | None = None,
+        keep_best: float | None = None,
         scaling: str = "auto",
         input_range: Range | None = None,
         device: str = "auto",
@@ -72,6 +76,7 @@ class _Estimator(BaseEstimator):
         self.epochs, self.batch_size, self.lr = epochs, batch_size, lr
         self.optimizer, self.loss, self.schedule = optimizer, loss, schedule
         self.distort, self.distortion, self.reshuffle = distort, distortion, reshuffle
+        self.class_weights, self.keep_best = class_weights, keep_best
         self.scaling, self.input_range = scaling, input_range
         self.device, self.engine = device, engine
         self.progress, self.random_state = progress, random_state

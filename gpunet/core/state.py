@@ -24,6 +24,10 @@ class Epoch(TypedDict):
     loss: float
     """The mean over the epoch's samples, as they were trained on."""
     held_out_error: NotRequired[float]
+    validation_loss: NotRequired[float]
+    """What the best weights are chosen by: see `gpunet.training.validation`."""
+    kept_epoch: NotRequired[int]
+    """In a run's last entry: the earlier epoch whose weights it ended with."""
 
 
 @dataclass(frozen=True)

@@ -26,12 +26,17 @@ def hold_out(samples: Samples, share: float, seed: int) -> tuple[Samples, Sample
     """
     if not 0 < share < 1:
         raise SettingError(f"The share to hold out must lie between 0 and 1, not {share}.")
-    if not (held := _choose(samples, _fingerprints(samples.inputs), share, seed)).any():
+    if not (held := held_out_mask(samples, share, seed)).any():
         raise DataError(
             f"None of the {len(samples):,} samples can be held out, since no class has two "
             "independent ones. Add samples."
         )
     return samples.take(~held), samples.take(held)
+
+
+def held_out_mask(samples: Samples, share: float, seed: int) -> Array:
+    """Which samples `hold_out` takes. There may be none."""
+    return _choose(samples, _fingerprints(samples.inputs), share, seed)
 
 
 def for_testing(

@@ -21,7 +21,8 @@ from gpunet.layers.settings import number
 from gpunet.sources import Material
 from gpunet.sweeps.work import Shared, Trial
 from gpunet.training import recipes
-from gpunet.training.fit import TrainingData, ValidationSet
+from gpunet.training.training_data import TrainingData
+from gpunet.training.validation import ValidationSet
 
 MAX_RUNS = 100_000
 
@@ -51,7 +52,7 @@ def cells(material: Material, shared: Shared, seeds: Any, choices: Mapping[str, 
             shown = {"network": network if isinstance(network, str) else f"network {place}"}
             shown |= {name: _shown(value) for name, value in chosen.items()}
             recipe = recipes.resolve(chosen.pop("recipe", "fast"), training_data.problem, chosen)
-            key = _digest([identity, describe(recipe)])[:20]
+            key = _digest([identity, recipes.describe_setting(recipe)])[:20]
             trials = (
                 Trial(f"{key}-seed{seed}", training_data.state, recipe, seed) for seed in seeds
             )
@@ -60,7 +61,7 @@ def cells(material: Material, shared: Shared, seeds: Any, choices: Mapping[str, 
 
 
 def _listed(name: str, value: Any) -> list[Any]:
-    several = isinstance(value, Iterable) and not isinstance(value, str)
+    several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
     values = list(islice(value, MAX_RUNS + 1)) if several else [value]
     if not values:
         raise SettingError(f"The list for {name} is empty. Give at least one value.")
@@ -68,13 +69,15 @@ def _listed(name: str, value: Any) -> list[Any]:
 
 
 def _shown(value: Any) -> Any:
+    if inspect.isfunction(value):
+        return value.__name__
     return value if isinstance(value, str | int | float) else repr(value)
 
 
 def _training_data(untrained: ModelState, shared: Shared) -> tuple[TrainingData, str]:
     """A network's training data, and a digest of all that decides a run but recipe and seed."""
     train, check, stated = shared.train, shared.validation, shared.input_range
-    training_data = TrainingData(untrained, train.inputs, train.labels, stated)
+    training_data = TrainingData(untrained, train.inputs, train.labels, stated, groups=train.groups)
     state = training_data.state
     validation_set = ValidationSet(state, check.inputs, check.labels, stated)
     code = [list(_code(layer)) for layer in state.network.layers if type(layer) not in BUILT_IN]

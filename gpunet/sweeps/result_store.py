@@ -8,6 +8,7 @@ from gpunet.io import model_file, storage
 from gpunet.io.destination import make_folder
 from gpunet.sweeps.ranking import Result
 from gpunet.sweeps.work import Outcome, Trial
+from gpunet.training.recipes import describe_setting
 
 
 class ResultStore:
@@ -19,7 +20,7 @@ class ResultStore:
         metadata = {
             "seed": trial.seed,
             "settings": settings,
-            "recipe": model_file.describe(trial.recipe),
+            "recipe": describe_setting(trial.recipe),
             "device": outcome.device,
             "validation_error": outcome.model and outcome.model.history[-1]["held_out_error"],
         }

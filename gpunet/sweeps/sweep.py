@@ -25,7 +25,7 @@ from gpunet.sweeps import grid
 from gpunet.sweeps.ranking import Ranking, Row, ranked
 from gpunet.sweeps.scheduling import complete
 from gpunet.sweeps.work import Shared
-from gpunet.training.fit import ValidationSet
+from gpunet.training.validation import ValidationSet
 
 Pair = tuple[Any, Any]
 """(samples, labels)"""

@@ -7,14 +7,15 @@ import numpy as np
 
 from gpunet.core.network import Network
 from gpunet.core.scaling import Range
-from gpunet.core.state import Epoch, ModelState
+from gpunet.core.state import ModelState
 from gpunet.core.targets import RegressionTargets
 from gpunet.data import Samples
 from gpunet.engines.choice import Engines
 from gpunet.errors import DivergenceError, WorkerError
-from gpunet.training.fit import TrainingData, ValidationSet
-from gpunet.training.loop import Run, train
+from gpunet.training.loop import Moment, train
 from gpunet.training.recipes import Recipe
+from gpunet.training.training_data import TrainingData
+from gpunet.training.validation import ValidationSet
 
 _SIDE_BY_SIDE = 128
 """About one model for each multiprocessor of the largest GPUs."""
@@ -77,7 +78,9 @@ def run(sweep: str, trials: Sequence[Trial]) -> list[Outcome]:
     """Train and validate runs that share their network, their job and their number of epochs."""
     shared, network = _held(sweep)[0], trials[0].model.network
     engines, data, stated = _engines(sweep, network), shared.train, shared.input_range
-    training_data = TrainingData(trials[0].model, data.inputs, data.labels, input_range=stated)
+    training_data = TrainingData(
+        trials[0].model, data.inputs, data.labels, stated, groups=data.groups
+    )
     validation_set = ValidationSet(
         training_data.state, shared.validation.inputs, shared.validation.labels, stated
     )
@@ -87,25 +90,27 @@ def run(sweep: str, trials: Sequence[Trial]) -> list[Outcome]:
         )
         for trial in trials
     ]
-    histories: list[list[Epoch]] = [[] for _ in trials]
+    moments = list(map(Moment, starts))
     for runs in train(
         engines, training_data.inputs.transform, training_data.stored, training_data.targets, starts
     ):
         _held(sweep)
-        for history, each in zip(histories, runs, strict=True):
-            history.extend(filter(None, [training_data.epoch(each)]))
+        moments = [
+            moment if moment.run.diverged else training_data.advance(moment, each, engines)
+            for moment, each in zip(moments, runs, strict=True)
+        ]
 
-    def validated(run: Run, history: list[Epoch]) -> ModelState | None:
+    def validated(moment: Moment) -> ModelState | None:
         try:
-            state = training_data.finish(engines, run, history)
+            state = training_data.finish(engines, moment)
             state.history[-1]["held_out_error"] = validation_set.error(state, engines)
         except DivergenceError:
             return None
         return state
 
     return [
-        Outcome(trial.name, engines.backend.name, validated(each, history))
-        for trial, each, history in zip(trials, runs, histories, strict=True)
+        Outcome(trial.name, engines.backend.name, validated(moment))
+        for trial, moment in zip(trials, moments, strict=True)
     ]
 
 

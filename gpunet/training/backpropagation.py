@@ -13,8 +13,8 @@ from gpunet.engines.choice import Engines
 from gpunet.inference.predictor import beside
 from gpunet.losses import Loss
 from gpunet.training import recipes
-from gpunet.training.fit import TrainingData
 from gpunet.training.recipes import Recipe
+from gpunet.training.training_data import TrainingData
 
 
 class LayerTrace(NamedTuple):

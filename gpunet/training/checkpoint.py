@@ -18,11 +18,11 @@ from gpunet.core.loss_choice import named_loss
 from gpunet.core.state import Epoch
 from gpunet.errors import OtherRunError
 from gpunet.io import storage
-from gpunet.io.model_file import describe, epochs_of, frozen, revive
+from gpunet.io.model_file import epochs_of, frozen, revive
 from gpunet.losses import LOSSES
 from gpunet.optimizers import OPTIMIZERS
-from gpunet.training.loop import Run
-from gpunet.training.recipes import Problem, Recipe
+from gpunet.training.loop import Moment, Run
+from gpunet.training.recipes import Problem, Recipe, describe_setting
 
 _SECONDS_APART = 2.0
 
@@ -41,8 +41,10 @@ class Checkpoint:
         recipe: str | Recipe,
         settings: Mapping[str, Any],
     ) -> None:
-        asked = {"recipe": recipe} if isinstance(recipe, str) else describe(recipe)
-        asked |= {name: describe(value) for name, value in settings.items() if value is not None}
+        asked = {"recipe": recipe} if isinstance(recipe, str) else describe_setting(recipe)
+        asked |= {
+            name: describe_setting(value) for name, value in settings.items() if value is not None
+        }
         self._path, self._identity, self._asked = path, _plain(identity), _plain(asked)
         self._next = 0.0
 
@@ -50,23 +52,22 @@ class Checkpoint:
     def due(self) -> bool:
         return time.monotonic() >= self._next
 
-    def save(self, run: Run, epochs: Sequence[Epoch]) -> None:
-        started = time.monotonic()
+    def save(self, moment: Moment) -> None:
+        started, run = time.monotonic(), moment.run
         metadata = {
             "run": self._identity,
             "asked": self._asked,
-            "recipe": describe(run.recipe),
+            "recipe": describe_setting(run.recipe),
             "position": run.position,
             "loss": run.loss,
-            "history": epochs,
+            "history": moment.epochs,
         }
-        storage.write(self._path, "checkpoint", {"state": run.state}, metadata)
+        best = {} if moment.best is None else {"best": moment.best}
+        storage.write(self._path, "checkpoint", {"state": run.state, **best}, metadata)
         now = time.monotonic()
         self._next = now + max(_SECONDS_APART, 50 * (now - started))  # at most 2% of the time
 
-    def resume(
-        self, recipe: Recipe, problem: Problem, start: Callable[[Recipe], Run]
-    ) -> tuple[Run, list[Epoch]]:
+    def resume(self, recipe: Recipe, problem: Problem, start: Callable[[Recipe], Run]) -> Moment:
         """The run where the file left off. `recipe` is what the request comes to today."""
         with storage.reading(self._path, "checkpoint") as (metadata, fetch):
             custom = {
@@ -75,15 +76,20 @@ class Checkpoint:
                 if isinstance(part, dict) and part.get("custom")
             }
             stored = _recipe(metadata["recipe"], custom, recipe)
-            differences = self._differences(metadata, describe(stored) | custom, describe(recipe))
+            differences = self._differences(
+                metadata, describe_setting(stored) | custom, describe_setting(recipe)
+            )
             if not differences:
                 run, epochs = start(stored), epochs_of(metadata["history"])
-                state = fetch({"state": run.state.shape})["state"]
-                run = replace(
-                    run, state=state, position=metadata["position"], loss=float(metadata["loss"])
-                )
+                scored = any("validation_loss" in epoch for epoch in epochs)
+                best = {"best": run.state.shape[1:]} if scored else {}
+                tensors = fetch({"state": run.state.shape, **best})
+                position, loss = metadata["position"], float(metadata["loss"])
+                run = replace(run, state=tensors["state"], position=position, loss=loss)
                 _check(run, epochs, problem)
-                return run, epochs
+                if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
+                    raise ValueError("it holds values that are NaN or infinite")
+                return Moment(run, tuple(epochs), tensors.get("best"))
         raise OtherRunError(
             f"{self._path} is from another run. It differs in: {'; '.join(differences)}. "
             "Use the same data and settings, or start afresh without resuming."
@@ -122,11 +128,13 @@ def _agree(theirs: Any, ours: Any) -> bool:
 
 
 def _recipe(described: Mapping[str, Any], custom: Container[str], asked: Recipe) -> Recipe:
-    """The stored recipe. A file holds no code, so the user's own classes come from `asked`."""
+    """The stored recipe. A file holds no code, so the user's own parts come from `asked`."""
     parts = {
         name: getattr(asked, name) if name in custom else revive(described[name], kinds)
         for name, kinds in (("optimizer", OPTIMIZERS), ("loss", LOSSES))
     }
+    if "schedule" in custom:
+        parts["schedule"] = asked.schedule
     parts["distortion"] = type(asked.distortion)(**frozen(described["distortion"]))
     return Recipe(**frozen(described) | parts)
 
@@ -140,5 +148,3 @@ def _check(run: Run, epochs: Sequence[Epoch], problem: Problem) -> None:
         raise ValueError("its position lies outside the run")
     if position % problem.samples % recipe.batch_size or position // problem.samples != len(epochs):
         raise ValueError("its position does not match its batches and its history")
-    if not np.isfinite(run.state).all():
-        raise ValueError("it holds values that are NaN or infinite")

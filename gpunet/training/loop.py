@@ -13,11 +13,12 @@ import numpy as np
 
 from gpunet.backend.base import Array, take
 from gpunet.core.scaling import InputTransform
+from gpunet.core.state import Epoch
 from gpunet.engines.base import Engine, Job, Steps
 from gpunet.engines.choice import Engines
 from gpunet.optimizers import LevenbergMarquardt
 from gpunet.training.recipes import Recipe
-from gpunet.training.schedules import SCHEDULES
+from gpunet.training.schedules import factors
 
 _ORDER, _WARPS, _CURVATURE, _DROPOUT = 1, 2, 3, 9
 _CHUNK_BYTES = 64 << 20
@@ -35,6 +36,8 @@ class Run:
     """Samples seen so far."""
     loss: float = 0.0
     """Summed over the samples of the epoch that `position` is in, or has just ended."""
+    weights: Array | None = None
+    """How often each sample is drawn, beside the others. With None, each once in an epoch."""
 
     @property
     def diverged(self) -> bool:
@@ -44,6 +47,16 @@ class Run:
         recipe = self.recipe
         terms = recipe.distortion.terms if recipe.distort else 0
         return Job(transform, recipe.loss, recipe.optimizer, recipe.batch_size, terms)
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A run with its past. It is one value, so that Ctrl-C finds the parts in step."""
+
+    run: Run
+    epochs: tuple[Epoch, ...] = ()
+    best: Array | None = None
+    """The parameters after the epoch with the lowest validation loss."""
 
 
 def train(
@@ -63,18 +76,14 @@ def train(
         for model, run in enumerate(runs):
             trainer.set_state(model, run.state)
     chunk = _chunk_size(engine, job, len(runs), inputs[0].nbytes if streamed else 0)
-    order = lru_cache(len(runs))(
-        lambda seed, epoch: _random(seed, _ORDER, epoch).permutation(count)
-    )
+    order = lru_cache(len(runs))(lambda model, epoch: _order(runs[model], count, epoch))
 
     while position < runs[0].recipe.epochs * count and not all(run.diverged for run in runs):
         epoch, start = divmod(position, count)
         stop = min(start + chunk, count)
         steps = [
-            _steps(
-                run, transform, order(run.seed, epoch * run.recipe.reshuffle), epoch, start, stop
-            )
-            for run in runs
+            _steps(run, transform, order(model, epoch * run.recipe.reshuffle), epoch, start, stop)
+            for model, run in enumerate(runs)
         ]
         with backend.active(), np.errstate(all="ignore"):
             if start == 0 and isinstance(job.optimizer, LevenbergMarquardt):
@@ -105,6 +114,18 @@ def _random(seed: tuple[int, ...], purpose: int, epoch: int, skip: int = 0) -> n
     return np.random.Generator(np.random.PCG64([*seed, purpose, epoch]).advance(skip))
 
 
+def _order(run: Run, count: int, epoch: int) -> Array:
+    """An epoch's samples. Weighted ones are drawn by systematic resampling, which takes each as
+    often as its weight asks, to within one."""
+    random = _random(run.seed, _ORDER, epoch)
+    order = random.permutation(count)
+    if run.weights is None:
+        return order
+    ends = np.cumsum(run.weights[order])
+    points = (np.arange(1, count + 1) - random.random()) / count * ends[-1]
+    return random.permutation(order[np.searchsorted(ends, points)])
+
+
 def _steps(
     run: Run, transform: InputTransform, order: Array, epoch: int, start: int, stop: int
 ) -> Steps:
@@ -112,7 +133,7 @@ def _steps(
     recipe, batch = run.recipe, run.recipe.batch_size
     per_epoch = math.ceil(len(order) / batch)
     numbers = epoch * per_epoch + np.arange(start // batch, math.ceil(stop / batch))
-    rates = recipe.lr * SCHEDULES[recipe.schedule](numbers / (recipe.epochs * per_epoch))
+    rates = recipe.lr * factors(recipe.schedule, numbers / (recipe.epochs * per_epoch))
     coefficients = recipe.optimizer.coefficients(rates, numbers).astype(np.float32)
     warps = None
     if recipe.distort:

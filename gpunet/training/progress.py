@@ -28,6 +28,8 @@ class Progress:
     """The epoch that has just ended, if one has."""
     landmark: bool = False
     """That epoch is one of about a dozen, the last among them, that are scored and shown."""
+    notes: tuple[str, ...] = ()
+    """In the first report: the choices that were made for the run."""
 
 
 Callback = Callable[[Progress], None]
@@ -58,6 +60,7 @@ class Reporter:
                 f"{recipe.batch_size}, {recipe.optimizer.name} at {recipe.lr:g}, "
                 f"{recipe.loss.name} loss, {recipe.distort:.0%} distorted"
             )
+            yield from progress.notes
             if progress.done:
                 yield f"Resuming at {progress.done / progress.total:.0%}"
         if epoch and progress.landmark:

@@ -3,17 +3,22 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from gpunet.core.loss_choice import loss_name, named_loss, usual_loss
 from gpunet.core.network import Network
 from gpunet.errors import SettingError
+from gpunet.io.model_file import describe
 from gpunet.keywords import check_keywords, explained
 from gpunet.layers.settings import LARGE, bound, look_up
 from gpunet.losses import Distance, Loss, Map, SquaredError
 from gpunet.optimizers import Adam, LevenbergMarquardt, Optimizer, Sgd
+from gpunet.training import class_weights
 from gpunet.training.augmentation import Distortion
-from gpunet.training.schedules import SCHEDULES
+from gpunet.training.class_weights import ClassWeights
+from gpunet.training.schedules import SCHEDULES, Schedule, describe_function
 
 MAX_EPOCHS = 100_000
 
@@ -29,12 +34,17 @@ class Recipe:
     """The learning rate at the schedule's peak."""
     optimizer: Optimizer
     loss: Loss
-    schedule: str = "one-cycle"
+    schedule: Schedule = "one-cycle"
+    """A name, or a function from the share of the run that is done to a factor on `lr`."""
     distort: float = 0.0
     """The share of the samples that is distorted."""
     distortion: Distortion = field(default_factory=Distortion)
     reshuffle: bool = True
     """A new order for every epoch; otherwise one order for all."""
+    class_weights: ClassWeights = ()
+    """One of "auto", "balanced" and "none", or weights by the classes' names or in their order."""
+    keep_best: float | Literal["auto"] = 0.0
+    """The share of the samples that is set aside to choose the best epoch's weights by."""
 
     def __post_init__(self) -> None:
         bound(self, whole=True, epochs=(1, MAX_EPOCHS), batch_size=(1, LARGE))
@@ -43,7 +53,10 @@ class Recipe:
         for name, kind in kinds.items():
             if not isinstance(value := getattr(self, name), kind):
                 raise SettingError(f"{name} must be of the type {kind.__name__}, not {value!r}.")
-        look_up(SCHEDULES, self.schedule, "schedule")
+        if not callable(self.schedule):
+            look_up(SCHEDULES, self.schedule, "schedule")
+        if self.keep_best != "auto":
+            bound(self, keep_best=(0, 0.5))
 
 
 @dataclass(frozen=True)
@@ -56,6 +69,10 @@ class Problem:
     classes: bool
     strokes: bool = True
     """The pictures are pen strokes, whose size and slant say little about their class."""
+    counts: Mapping[Any, int] = field(default_factory=dict)
+    """Each class's samples, in the outputs' order."""
+    validated: bool = False
+    """There is a validation set, so choosing the best weights costs no training samples."""
 
     @property
     def warps_help(self) -> bool:
@@ -74,6 +91,8 @@ def fast(problem: Problem) -> Recipe:
         loss=usual_loss(problem.network, problem.classes),
         distort=0.8 if problem.warps_help else 0.0,
         distortion=Distortion(shift=0.05, rotate=0.1),
+        class_weights="auto",
+        keep_best="auto",
     )
 
 
@@ -124,7 +143,7 @@ def backprop(problem: Problem) -> Recipe:
 def fine_tune(problem: Problem) -> Recipe:
     """A short, gentle `fast`, which learns a few new samples and forgets little."""
     quick = fast(problem)
-    return replace(quick, epochs=min(quick.epochs, 30), lr=quick.lr / 20)
+    return replace(quick, epochs=min(quick.epochs, 30), lr=quick.lr / 20, keep_best=0.0)
 
 
 RECIPES = {"fast": fast, "best": best, "paper": paper, "backprop": backprop, "fine-tune": fine_tune}
@@ -152,7 +171,32 @@ def resolve(recipe: str | Recipe, problem: Problem, settings: Mapping[str, Any])
         raise SettingError("Only pictures can be distorted. Set distort to 0.")
     if type(result.loss) is Distance and problem.network.layers[-1].learns:
         raise SettingError("Trainable centres collapse under the distance loss. Use the map loss.")
-    return replace(result, batch_size=min(result.batch_size, problem.samples))
+    return replace(
+        result,
+        batch_size=min(result.batch_size, problem.samples),
+        class_weights=class_weights.settled(result.class_weights, problem.counts),
+        keep_best=_kept_aside(result, problem),
+    )
+
+
+def _kept_aside(recipe: Recipe, problem: Problem) -> float:
+    """Only a run that sees the same samples many times gives some up, and only if it has enough."""
+    if recipe.keep_best != "auto":
+        return recipe.keep_best
+    may_overfit = not recipe.distort and recipe.epochs >= 20
+    return 0.1 if problem.validated or (may_overfit and problem.samples >= 300) else 0.0
+
+
+def describe_setting(value: Any) -> Any:
+    """A recipe, or one of its settings, as JSON values."""
+    if isinstance(value, Recipe):
+        return {name: describe_setting(setting) for name, setting in vars(value).items()}
+    if isinstance(value, Mapping):
+        return sorted([str(name), weight] for name, weight in value.items())
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    is_function = callable(value) and not isinstance(value, Loss | Optimizer)
+    return describe_function(value) if is_function else describe(value)
 
 
 def asks_squared_error(loss: object, recipe: object = None) -> bool:

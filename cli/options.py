@@ -1,5 +1,6 @@
 """Options that several commands share, and opening the models that they name."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -110,12 +111,36 @@ class_weights = click.option(
     help="auto (the default) weights rare classes up; balanced; none; or such as sick=10,well=1.",
 )
 
-READING = ("label", "task", "drop", "keep", "group", "decimal", "holdout")
+
+def _size(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,9})(?:x([0-9]{1,9}))?", text)):
+        raise click.BadParameter(f"{text!r} is not a side such as 48, or a size such as 64x48.")
+    return (int(match[1]), int(match[2])) if match[2] else int(match[1])
+
+
+size = click.option(
+    "--size",
+    callback=_size,
+    metavar="SIDE|WxH",
+    help="What picture files are brought to. Default: their own size up to 64, or else 48.",
+)
+signal = click.option(
+    "--signal/--no-signal",
+    default=None,
+    help="Whether a table's rows, or (channels, length) arrays, are signals. Default: by their looks.",
+)
+flip = click.option(
+    "--flip", is_flag=True, default=None, help="Mirror half of the pictures. Not for characters."
+)
+
+READING = ("label", "task", "drop", "keep", "group", "decimal", "holdout", "size", "signal")
 
 
 def reading(command: F) -> F:
     """The options in `READING`, which say how training data is read and split."""
-    for option in (holdout, decimal, group, keep, drop, task, label):
+    for option in (signal, size, holdout, decimal, group, keep, drop, task, label):
         command = option(command)
     return command
 

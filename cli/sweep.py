@@ -58,6 +58,7 @@ def keeping_finished_runs(out: Path) -> Iterator[None]:
 @several("--optimizer", help="adam, momentum or sgd.")
 @several("--schedule", help="one-cycle, step, constant or paper.")
 @several("--keep-best", kind=float, help="Shares of the samples that choose a run's best epoch.")
+@options.flip
 @options.class_weights
 @options.data
 @options.test_data

@@ -1,5 +1,6 @@
 """gpunet train"""
 
+import shlex
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -36,12 +37,18 @@ from .output import note, print_context, print_json, say
 @click.option("--loss", help="distance, map, cross-entropy or squared-error.")
 @click.option("--optimizer", help="adam, momentum or sgd.")
 @click.option("--schedule", help="one-cycle, step, constant or paper.")
+@options.flip
 @options.class_weights
 @click.option(
     "--keep-best",
     type=float,
     metavar="SHARE",
     help="Of the training data, to choose the best epoch by. Default: 0.1 if the run may overfit.",
+)
+@click.option(
+    "--rehearsal",
+    type=float,
+    help="With --from: scrambled samples for each new one, to keep what it knew. Default: 3.",
 )
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @options.device
@@ -133,6 +140,8 @@ def command(
     model = model_for(material)
     chosen = "" if start or network else ", chosen to suit the data"
     note(f"Network: {start or name}, {model.network.parameters:,} parameters{chosen}")
+    if first_state and (added := (model.classes or ())[first_state.network.outputs :]):
+        note(f"New classes: {listed(added, 100)}")
     note(f"Device: {model.engines.note}")
 
     with claim(out, Path(name).name.removesuffix(".py"), resume) as destination:
@@ -181,6 +190,12 @@ def command(
         )
     say(f"Trained in {last.seconds:.1f} s on {model.device}, at {speed:,.0f} samples/s")
     if scores:
-        say(f"Test error: {error_text(scores['test_error'], model.classes is not None)}")
+        error = error_text(scores["test_error"], model.classes is not None)
+        tested = sum(each["samples"] > 0 for each in scores.get("per_class", ()))
+        if model.classes and tested < len(model.classes):
+            error += f", on only {tested} of the model's {len(model.classes)} classes"
+        say(f"Test error{' on the new data' * bool(start and not test_data)}: {error}")
         print_context(scores)
+    if start:
+        say(f"To see what it kept, run: gpunet eval {shlex.quote(str(saved))} --data OLD_DATA")
     say(f"Saved {saved}")

@@ -15,10 +15,11 @@ from gpunet.backend.locks import ForkSafeLock
 from gpunet.core import targets
 from gpunet.core.loss_choice import named_loss, usual_loss
 from gpunet.core.network import Network
+from gpunet.core.new_classes import with_classes_of
 from gpunet.core.scaling import KINDS, Range, Scaling
 from gpunet.core.state import AbsentLoss, Epoch, ModelState
 from gpunet.core.summary import Summary, shape_text
-from gpunet.core.targets import Classes, RegressionTargets, labels_for
+from gpunet.core.targets import Classes, RegressionTargets, label_array, labels_for
 from gpunet.engines.choice import Engines
 from gpunet.errors import NetworkError, SettingError
 from gpunet.inference import prediction, scanning
@@ -146,14 +147,19 @@ class Model(Predictor):
         The best weights are chosen on `validation`, or on a part of the samples in which `groups`
         stay whole. The run is kept in the file `checkpoint`, which `resume` continues from.
         `progress` is True for a bar, or a function to tell how far the run is. The model changes
-        only if the run ends.
+        only if the run ends. The recipe "fine-tune" adds any classes that the model lacks.
         """
         if resume and not checkpoint:
             raise SettingError("resume=True needs checkpoint=, the file to resume from.")
         squared_error = asks_squared_error(settings.get("loss"), recipe)
         with self._lock:
+            state, engines = self.state, self.engines
+            if recipe == "fine-tune":
+                state = with_classes_of(state, label_array(labels))
+            if state.network is not self.network:
+                engines = Engines(state.network, *self._place)
             training_data = TrainingData(
-                self.state,
+                state,
                 samples,
                 labels,
                 input_range,
@@ -165,7 +171,7 @@ class Model(Predictor):
             if checkpoint:
                 training_run.keep_in(Path(checkpoint), resume)
             with callback_for(progress, training_data.problem.classes) as report:
-                self.state = training_run.complete(self.engines, report)
+                self.state, self.engines = training_run.complete(engines, report), engines
             return self.history[len(training_data.state.history) :]
 
     def predict(self, samples: Any, *, input_range: Range | None = None) -> Array:

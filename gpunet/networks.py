@@ -40,7 +40,7 @@ C3_TABLE = (
 GROUP = 16
 """How many samples `convnet` normalises together. They fill a vector, and fit the cache."""
 
-NAMES = "lenet5, lenet5-modern, convnet, linear, local, a name like mlp-300-100, or a Python file"
+NAMES = "lenet5, lenet5-modern, convnet, mlp, a name like mlp-300-100, linear, local or a .py file"
 MNIST_SHAPE = (1, 28, 28)
 
 Classes = int | Sequence[int] | Sequence[str]
@@ -143,6 +143,16 @@ def mlp(
     return Network(math.prod(inputs) if isinstance(inputs, tuple) else inputs, [*layers, last])
 
 
+def table_mlp(inputs: int, outputs: Classes, samples: int) -> Network:
+    """Two ReLU layers of 64 to 256 units, about twice the root of the number of rows.
+
+    Small initial weights make it start from a smooth function.
+    """
+    units = 2 ** min(max(round(math.log2(2 * math.sqrt(samples))), 6), 8)
+    hidden = [Dense(units, gain=0.5, activation="relu", name=name) for name in ("H1", "H2")]
+    return Network(inputs, [*hidden, Dense(_count(outputs), gain=0.5, name="OUTPUT")])
+
+
 def linear(inputs: int | Shape = 784, outputs: Classes = 10) -> Network:
     return mlp(inputs, (), outputs)
 
@@ -170,19 +180,23 @@ def local(input_shape: Shape = MNIST_SHAPE, outputs: Classes = 10) -> Network:
     )
 
 
-def named(name: str, sample_shape: Shape = MNIST_SHAPE, outputs: Classes = 10) -> Network:
+def named(
+    name: str, sample_shape: Shape = MNIST_SHAPE, outputs: Classes = 10, samples: int = 60_000
+) -> Network:
     """The network that `--network` means, fitted to the data's samples and classes.
 
     A Python file is run, and must define `network(input_shape, outputs)`.
     """
     if name.endswith(".py"):
         return _from_file(Path(name), sample_shape, _count(outputs))
+    if name == "mlp":
+        return table_mlp(math.prod(sample_shape), outputs, samples)
     if re.fullmatch(r"linear|mlp(-[0-9]+)+", name):
         return mlp(sample_shape, map(int, name.split("-")[1:]), outputs)
     if name not in ("lenet5", "lenet5-modern", "convnet", "local"):
         raise NetworkError(f"Unknown network {name!r}. Use {NAMES}.")
     if len(sample_shape) == 1:
-        raise NetworkError(f"{name} is for pictures, but the data is plain features. Try mlp-64.")
+        raise NetworkError(f"{name} is for pictures, but the data is plain features. Try mlp.")
     if name in ("convnet", "local"):
         return (local if name == "local" else convnet)(sample_shape, outputs)
     return (lenet5 if name == "lenet5" else lenet5_modern)(framed(sample_shape), outputs)
@@ -192,7 +206,7 @@ def suited(sample_shape: Shape, regression: bool = False) -> str:
     """The name of a network that suits such data."""
     if len(sample_shape) == 3 and min(sample_shape[1:]) >= 8:
         return "lenet5-modern" if regression or min(sample_shape[1:]) < 16 else "lenet5"
-    return "mlp-300" if math.prod(sample_shape) >= 32 else "mlp-64"
+    return "mlp"
 
 
 def custom_layers(path: Path) -> list[type[Custom]]:

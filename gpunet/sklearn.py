@@ -12,7 +12,7 @@ from gpunet.backend.base import Array
 from gpunet.backend.geometry import Shape
 from gpunet.core import targets
 from gpunet.core.network import Network
-from gpunet.core.samples import sample_shape
+from gpunet.core.samples import look_like_signals, sample_shape, signal_shape
 from gpunet.core.scaling import Features, Range
 from gpunet.core.state import ModelState
 from gpunet.errors import DataError, NetworkError
@@ -40,6 +40,9 @@ _BATCH = 128
 """Rounding follows the batch size, and scikit-learn wants a sample's answer not to depend on how
 many samples come with it. So every batch is filled up to this size."""
 
+_SETTINGS = {field.name for field in fields(Recipe)} - {"rehearsal", "frozen_statistics"} | {"flip"}
+"""The two left out are for a trained model, and an estimator always starts afresh."""
+
 
 class _Estimator(BaseEstimator):
     """The parameters are the arguments of `Model` and `Model.fit`. None leaves one to the recipe.
@@ -62,6 +65,7 @@ class _Estimator(BaseEstimator):
         schedule: Schedule | None = None,
         distort: float | None = None,
         distortion: Distortion | None = None,
+        flip: bool | None = None,
         reshuffle: bool | None = None,
         class_weights: ClassWeights | None = None,
         keep_best: float | None = None,
@@ -76,7 +80,7 @@ class _Estimator(BaseEstimator):
         self.epochs, self.batch_size, self.lr = epochs, batch_size, lr
         self.optimizer, self.loss, self.schedule = optimizer, loss, schedule
         self.distort, self.distortion, self.reshuffle = distort, distortion, reshuffle
-        self.class_weights, self.keep_best = class_weights, keep_best
+        self.flip, self.class_weights, self.keep_best = flip, class_weights, keep_best
         self.scaling, self.input_range = scaling, input_range
         self.device, self.engine = device, engine
         self.progress, self.random_state = progress, random_state
@@ -90,9 +94,12 @@ class _Estimator(BaseEstimator):
         return hasattr(self, "model_")
 
     def _network_for(self, x: Array, outputs: networks.Classes, regression: bool) -> Network:
-        network, shape = self.network, sample_shape(x, (x[0].size,))
+        network = self.network
+        shape = signal_shape(x) if look_like_signals(x) else sample_shape(x, (x[0].size,))
         if network is None or isinstance(network, str):
-            return networks.named(network or networks.suited(shape, regression), shape, outputs)
+            return networks.named(
+                network or networks.suited(shape, regression), shape, outputs, len(x)
+            )
         if callable(network):
             network = network(shape, outputs if isinstance(outputs, int) else len(outputs))
         if not isinstance(network, Network):
@@ -117,7 +124,7 @@ class _Estimator(BaseEstimator):
             seed=seed,
             scaling="features" if is_table and self.scaling == "auto" else self.scaling,
         )
-        settings = {field.name: getattr(self, field.name) for field in fields(Recipe)}
+        settings = {name: getattr(self, name) for name in _SETTINGS}
         model.fit(
             x,
             y,

@@ -2,7 +2,7 @@
 
 import string
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,18 +10,23 @@ from gpunet import data, networks
 from gpunet.backend.base import Array
 from gpunet.backend.geometry import Shape, Volume
 from gpunet.core.network import Network
+from gpunet.core.new_classes import with_classes_of
+from gpunet.core.samples import look_like_signals, signal_shape
 from gpunet.core.scaling import Pixels, Scaling, infer
 from gpunet.core.state import ModelState
 from gpunet.core.targets import Classes
 from gpunet.data import loading
 from gpunet.data.loading import Source
-from gpunet.data.reading import Request
+from gpunet.data.reading import Request, Size
 from gpunet.errors import DataError, SettingError
 from gpunet.inference.prediction import targets_of
+from gpunet.layers.settings import number
 from gpunet.preprocessing.preparation import check, decide, in_units, overridden, style_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+_LARGEST_SIDE = 1024
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,15 @@ class Material:
     """The samples were picture files, so they span 0..255 however dark they are."""
     from_arrays: bool = False
     """They are the caller's own arrays, whose rows may be pictures, as `Model.fit` takes them."""
+    signal: bool | None = None
+    """The samples are signals. With None, their looks decide."""
 
-    @property
+    @cached_property
     def sample_shape(self) -> Shape:
-        shape = self.dataset.train.inputs.shape[1:]
-        return (1, *shape) if len(shape) == 2 else shape
+        inputs = self.dataset.train.inputs
+        if look_like_signals(inputs) if self.signal is None else self.signal:
+            return signal_shape(inputs)
+        return (1, *inputs.shape[1:]) if inputs.ndim == 3 else inputs.shape[1:]
 
     @property
     def suited_network(self) -> str:
@@ -49,7 +58,9 @@ class Material:
         """A new model whose input and outputs fit the data."""
         classes = self.dataset.classes
         if isinstance(network, str):
-            network = networks.named(network, self.sample_shape, classes or 1)
+            network = networks.named(
+                network, self.sample_shape, classes or 1, len(self.dataset.train)
+            )
         kind = "pictures" if len(self.sample_shape) == 3 else "features"
         return replace(
             ModelState.drawn(network, seed),
@@ -63,7 +74,8 @@ class Material:
         )
 
     def to_tune(self, state: ModelState) -> ModelState:
-        """A trained model that is about to learn from this data too."""
+        """A trained model that is about to learn from this data too, new classes included."""
+        state = with_classes_of(state, self.dataset.train.labels)
         return replace(state, held_out={**state.held_out, **self.dataset.held_out})
 
 
@@ -76,15 +88,23 @@ def for_training(
     holdout: float | None = None,
     preparation: str = "auto",
     like: ModelState | None = None,
+    size: int | tuple[int, int] | None = None,
+    signal: bool | None = None,
     **options: Any,
 ) -> Material:
     """Load a data set. With `like`, a trained model, load it the way that model's data was.
 
     `preparation` is "strokes", "plain" or, to decide from the training pictures, "auto".
+    `size` is what picture files are brought to: their longer side, or (width, height).
+    `signal` says whether rows and (channels, length) arrays are signals, where their looks mislead.
     `options` are `label`, `drop`, `keep`, `group`, `decimal` and `report`, as for `data.load`.
     """
     request = _request(like, **options) if like else Request(**options)
-    request = replace(request, task=task or request.task)
+    if like and like.scaling:
+        if size is not None or signal is not None:
+            raise SettingError("The model has its samples' shape. Leave out --size and --signal.")
+        signal = len(like.scaling.shape) == 2
+    request = replace(request, task=task or request.task, size=_checked(size), signal=signal)
     chosen, units = _settled(check(preparation), like)
 
     def survey(files: list[tuple[str, Path]]) -> Volume | None:
@@ -108,10 +128,28 @@ def for_training(
         train, tested = (_in_units(half, units) for half in (dataset.train, dataset.test))
         validation = dataset.validation and _in_units(dataset.validation, units)
         dataset = replace(dataset, train=train, test=tested, validation=validation)
-    chosen = chosen or _survey(dataset.train.inputs, preparation)[1]
-    if dataset.train.inputs.ndim > 2:
-        dataset = replace(dataset, notes=(*dataset.notes, _note(chosen, preparation, like)))
-    return Material(dataset, chosen, dataset.train.unit == "file")
+    inputs, from_files = dataset.train.inputs, dataset.train.unit == "file"
+    if size is not None and not from_files:
+        raise SettingError(
+            "--size is for picture files, and this data is arrays or rows. Leave it out."
+        )
+    if signal and (from_files or inputs.ndim > 3):
+        raise SettingError(
+            "--signal is for rows and (channels, length) arrays. These are pictures."
+        )
+    if signal is None:
+        signal = not from_files and preparation == "auto" and look_like_signals(inputs)
+    if signal:
+        channels, length = signal_shape(inputs)
+        chosen, notes = (
+            "plain",
+            [f"The samples are signals: {channels} channel(s) of {length:,} values."],
+        )
+    else:
+        chosen = chosen or _survey(inputs, preparation)[1]
+        notes = [_note(chosen, preparation, like)] * (inputs.ndim > 2)
+    dataset = replace(dataset, notes=(*dataset.notes, *notes))
+    return Material(dataset, chosen, from_files, signal=signal)
 
 
 def for_testing(
@@ -148,6 +186,15 @@ def _request(state: ModelState, **options: Any) -> Request:
         classes=goal.names if isinstance(goal, Classes) else None,
         **options,
     )
+
+
+def _checked(size: Any) -> Size:
+    if size is None:
+        return "auto"
+    check_side = partial(number, "A picture's side", low=1, high=_LARGEST_SIDE, whole=True)
+    if isinstance(size, tuple | list) and len(size) == 2:
+        return check_side(size[0]), check_side(size[1])
+    return int(check_side(size))
 
 
 def _settled(wanted: str, like: ModelState | None) -> tuple[str | None, Scaling | None]:

@@ -25,7 +25,8 @@ def test_scikit_learns_checks_pass(kind):
 
 
 def test_every_setting_of_a_recipe_is_a_parameter_that_reaches_fit():
-    assert {field.name for field in fields(Recipe)} <= {*inspect.signature(Classifier).parameters}
+    lacking = {field.name for field in fields(Recipe)} - {*inspect.signature(Classifier).parameters}
+    assert lacking == {"rehearsal", "frozen_statistics"}  # which need a trained model
     x, y = blobs()
     settings = {"epochs": 3, "batch_size": 7, "lr": 0.1, "optimizer": Sgd(momentum=0.5)}
     estimator = Classifier("mlp-5", random_state=4, **settings).fit(x, y)

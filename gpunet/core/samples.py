@@ -73,6 +73,38 @@ def look_like_pictures(rows: Array) -> bool:
     return below > max(0.25, aside + 0.1)
 
 
+def look_like_signals(samples: Array) -> bool:
+    """Whether (N, A, B) are channels along a length, either way round, rather than pictures.
+
+    A signal is at least twice as long as it has channels. A picture may be too, but then it has 8
+    rows or more, and each goes with the next clearly more than with a distant one.
+    """
+    if samples.ndim != 3 or max(samples.shape[1:]) < 2 * (channels := min(samples.shape[1:])):
+        return False
+    if channels < _SMALLEST_SIDE:
+        return True
+    some = to_host(samples[:: max(1, samples.size >> 18)]).astype(np.float64)
+    some = arrange(some, signal_shape(samples))
+    some -= some.mean(axis=0) if len(some) > 2 else 0
+    near, far = (correlation(some[:, gap:], some[:, :-gap]) for gap in (1, channels // 2))
+    return near <= max(0.25, far + 0.1)
+
+
+def signal_shape(samples: Array) -> Shape:
+    """(channels, length) of rows, or of (N, A, B), where the longer side is the length."""
+    return tuple(sorted((1, *samples.shape[1:])[-2:]))
+
+
+def are_aligned(signals: Array, classes: Array) -> bool:
+    """Whether a class's mean signal has a shape: twice the variance that chance would give it."""
+    step = max(1, signals.size >> 20)
+    some, classes = to_host(signals[::step]).astype(np.float64), classes[::step]
+    some -= some.mean(2, keepdims=True)
+    members = [some[classes == each] for each in np.unique(classes)]
+    shaped = np.mean([len(own) * np.square(own.mean(0)).mean(1) for own in members], 0)
+    return bool((shaped > 2 * np.square(some).mean((0, 2))).any())
+
+
 def correlation(a: Array, b: Array) -> float:
     """Pearson's r over all elements, and 0 where it is undefined."""
     with np.errstate(all="ignore"):

@@ -37,7 +37,7 @@ class Classes:
     def of(cls, names: Iterable[Any], network: Network) -> "Classes":
         if not isinstance(names, Iterable) or isinstance(names, set | frozenset):
             raise DataError(f"The classes must be a list, in the outputs' order, not {names!r}.")
-        plain = tuple(_flat(_array(list(names))).tolist())
+        plain = tuple(_flat(label_array(list(names))).tolist())
         if len(plain) != network.outputs:
             raise DataError(
                 f"The network has {network.outputs} outputs, but there are {len(plain)} "
@@ -47,9 +47,25 @@ class Classes:
 
     def encode(self, labels: Array) -> Array:
         """Each label's position. Where the classes are words, positions may stand for them."""
+        found, unknown = self._find(labels)
+        if len(unknown):
+            raise DataError(
+                f"The label {unknown[0].item()!r} is not one of the model's classes: "
+                f"{_some(self.names)}. Remove its samples, fine-tune the model on it, or train a "
+                "new one (in Python, name its classes: Model(..., classes=[...]))."
+            )
+        return found.astype(np.int32)
+
+    def lacking(self, labels: Array) -> list[Any]:
+        """The labels that are no class, once each and in natural order."""
+        unknown = np.unique(self._find(labels)[1]).tolist()
+        return sorted(unknown, key=lambda name: natural_key(str(name)))
+
+    def _find(self, labels: Array) -> tuple[Array, Array]:
+        """The labels' positions, and those of the labels that have none."""
         names = np.array(self.names)
         if is_one_hot(labels) and labels.shape[1] == len(names):
-            return labels.argmax(1).astype(np.int32)
+            return labels.argmax(1), names[:0]
         labels = _flat(labels)
         if labels.dtype.kind == "U":
             names = names.astype(str)
@@ -60,13 +76,7 @@ class Classes:
                 names = np.arange(len(names))
         order = np.argsort(names)
         found = order[np.searchsorted(names[order], labels).clip(max=len(names) - 1)]
-        if (unknown := names[found] != labels).any():
-            raise DataError(
-                f"The label {labels[unknown][0].item()!r} is not one of the model's classes: "
-                f"{_some(self.names)}. Remove its samples, or train a new model (in Python, name "
-                "its classes: Model(..., classes=[...]))."
-            )
-        return found.astype(np.int32)
+        return found, labels[names[found] != labels]
 
 
 @dataclass(frozen=True)
@@ -99,7 +109,7 @@ TARGETS: dict[str, type[Targets]] = {
 
 def labels_for(labels: Any, samples: int) -> Array:
     """`labels` as a host array with one entry per sample."""
-    array = _array(labels)
+    array = label_array(labels)
     if len(array) != samples:
         raise DataError(f"There are {samples:,} samples but {len(array):,} labels.")
     return array
@@ -162,7 +172,7 @@ def columns(labels: Array, outputs: int) -> Array:
     return values
 
 
-def _array(labels: Any) -> Array:
+def label_array(labels: Any) -> Array:
     """Labels as a host array of numbers or of text."""
     try:
         array = np.atleast_1d(to_host(labels))

@@ -9,13 +9,14 @@ from PIL import Image
 
 from gpunet.data.labels import from_text
 from gpunet.data.limits import check_size
-from gpunet.data.reading import Half, Listing, Part, Request, Shape
+from gpunet.data.reading import Half, Listing, Part, Request, Shape, Size
 from gpunet.data.samples import Samples
 from gpunet.data.split import merged
 from gpunet.errors import DataError, LimitError
 from gpunet.preprocessing.image_files import LARGEST_KEPT, open_pages, open_picture, resize
 
 SURVEYED = 128  # pictures that the common shape is chosen from
+PHOTO_SIDE = 48
 
 
 def read(source: Path, listing: Listing, half: Half, request: Request) -> Part | None:
@@ -27,7 +28,10 @@ def read(source: Path, listing: Listing, half: Half, request: Request) -> Part |
         raise DataError(f"{source}: folders give classes. Leave out --task regress.")
     files = [(str(entry.label), entry.path) for entry in entries]
     shape = _shape_of(request.shape, source) or (request.survey and request.survey(files))
-    shape = shape or _common_shape([entry.path for entry in entries])
+    if not shape:
+        shape = _common_shape([entry.path for entry in entries], request.size)
+    elif not request.shape and request.size and request.size != "auto":
+        shape = shape[0], *_sides(request.size, shape[2] / shape[1])
     check_size(source, len(entries) * shape[0] * shape[1] * shape[2])
     pixels, taken, origins, skipped = bytearray(), [], [], []
     for index, (path, *_) in enumerate(entries):
@@ -65,8 +69,11 @@ def _shape_of(shape: tuple[int, ...] | None, source: Path) -> Shape | None:
     raise DataError(f"{source} holds pictures, but samples of shape {shape} are needed.")
 
 
-def _common_shape(paths: list[Path]) -> Shape:
-    """The size that most pictures have, if it is small; or else MNIST's, or CIFAR's for colour."""
+def _common_shape(paths: list[Path], wanted: Size | None) -> Shape:
+    """The size that most pictures have, if it is small and no other is wanted.
+
+    Or else the wanted size in their median proportions; without one MNIST's, or CIFAR's for colour.
+    """
     sizes: Counter[tuple[int, int]] = Counter()
     colour = False
     for position in np.random.default_rng(0).permutation(len(paths))[:SURVEYED]:
@@ -75,10 +82,23 @@ def _common_shape(paths: list[Path]) -> Shape:
             sizes[picture.height, picture.width] += 1
             colour = colour or _has_colour(picture)
     channels = 3 if colour else 1
-    for size, count in sizes.most_common(1):
+    for size, count in sizes.most_common(1) if wanted in (None, "auto") else ():
         if 2 * count > sizes.total() and max(size) <= LARGEST_KEPT:
             return channels, *size
-    return (3, 32, 32) if colour else (1, 28, 28)
+    if not wanted or not sizes:
+        return (3, 32, 32) if colour else (1, 28, 28)
+    heights, widths = np.array(list(sizes.elements())).T
+    if wanted == "auto":
+        wanted = min(PHOTO_SIDE, int(np.median(np.maximum(heights, widths))))
+    return channels, *_sides(wanted, float(np.median(widths / heights)))
+
+
+def _sides(size: int | tuple[int, int], aspect: float) -> tuple[int, int]:
+    """(height, width). The shorter side keeps 8 pixels, for a network to work on."""
+    if isinstance(size, tuple):
+        return size[1], size[0]
+    shorter = max(round(size * min(aspect, 1 / aspect)), min(size, 8))
+    return (shorter, size) if aspect > 1 else (size, shorter)
 
 
 def _has_colour(picture: Image.Image) -> bool:

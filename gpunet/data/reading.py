@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Half = Literal["train", "validation", "test"]
 Shape = tuple[int, int, int]
+Size = int | tuple[int, int] | Literal["auto"]
+"""The longer side, or (width, height)."""
 Prepare = Callable[["Image", Shape], Array]
 Report = Callable[[str], object]
 
@@ -47,6 +49,8 @@ class Request:
     classes: Sequence[int | str] | None = None  # the same
     survey: Callable[[list[tuple[str, Path]]], Shape | None] | None = None  # of (class, file)
     grouped: bool = True  # False, for a run begun in format 1: no groups, and no validation part
+    size: Size | None = None  # of picture files; with None, as `gpunet.data.load` has them
+    signal: bool | None = None  # the samples are signals, and so no pictures; None is to be judged
 
     def __post_init__(self) -> None:
         if self.task not in (None, "classify", "regress"):

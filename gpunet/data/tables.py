@@ -43,6 +43,7 @@ def read(table: Table, request: Request) -> Part:
             encoding, inputs = known, values(table, chosen.features, known.columns)
         else:
             encoding, inputs = selection.described(table, chosen.features, chosen.labels)
+            encoding = replace(encoding, pictures=encoding.pictures and not request.signal)
         notes = [*table.notes, *chosen.notes(table)]
         if encoding.pictures and (side := square_side(inputs.shape[1])):
             inputs = inputs.reshape(-1, side, side)

@@ -21,6 +21,7 @@ from gpunet.io import storage
 from gpunet.io.model_file import epochs_of, frozen, revive
 from gpunet.losses import LOSSES
 from gpunet.optimizers import OPTIMIZERS
+from gpunet.training.class_weights import settled
 from gpunet.training.loop import Moment, Run
 from gpunet.training.recipes import Problem, Recipe, describe_setting
 
@@ -80,6 +81,9 @@ class Checkpoint:
                 metadata, describe_setting(stored) | custom, describe_setting(recipe)
             )
             if not differences:
+                stored = replace(
+                    stored, class_weights=settled(stored.class_weights, problem.counts)
+                )
                 run, epochs = start(stored), epochs_of(metadata["history"])
                 scored = any("validation_loss" in epoch for epoch in epochs)
                 best = {"best": run.state.shape[1:]} if scored else {}
@@ -104,6 +108,8 @@ class Checkpoint:
         }
         if "recipe" in asked and "recipe" in self._asked:
             pairs["recipe"] = asked["recipe"], self._asked["recipe"]
+        if asked.get("flip") != self._asked.get("flip"):
+            pairs["flip"] = stored["distortion"]["flip"], wanted["distortion"]["flip"]
         for name in wanted:
             if not _agree(asked.get(name), self._asked.get(name)):  # asked for in other words
                 pairs[name] = stored[name], wanted[name]
@@ -142,9 +148,10 @@ def _recipe(described: Mapping[str, Any], custom: Container[str], asked: Recipe)
 def _check(run: Run, epochs: Sequence[Epoch], problem: Problem) -> None:
     recipe, position = run.recipe, run.position
     named_loss(recipe.loss, problem.network, problem.classes)
-    if recipe.batch_size > problem.samples or (recipe.distort and not problem.pictures):
+    length = recipe.epoch_length(problem.samples)
+    if recipe.batch_size > length or (recipe.warps and problem.table):
         raise ValueError("its recipe does not suit its data")
-    if type(position) is not int or not 0 <= position <= recipe.epochs * problem.samples:
+    if type(position) is not int or not 0 <= position <= recipe.epochs * length:
         raise ValueError("its position lies outside the run")
-    if position % problem.samples % recipe.batch_size or position // problem.samples != len(epochs):
+    if position % length % recipe.batch_size or position // length != len(epochs):
         raise ValueError("its position does not match its batches and its history")

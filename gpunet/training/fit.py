@@ -55,14 +55,9 @@ class TrainingRun:
         report = partial(
             Progress, recipe, engines.for_job(run.job(training_data.inputs.transform)).name
         )
-        total, seconds = recipe.epochs * len(training_data.stored), 0.0
-        chunks = train(
-            engines,
-            training_data.inputs.transform,
-            training_data.stored,
-            training_data.targets,
-            [run],
-        )
+        total, seconds = recipe.epochs * recipe.epoch_length(len(training_data.stored)), 0.0
+        arrays = training_data.arrays(run, engines)
+        chunks = train(engines, training_data.inputs.transform, *arrays, [run])
         self._keep()
         progress(report(run.position, total, seconds, notes=training_data.notes(run)))
         try:

@@ -38,6 +38,8 @@ class Run:
     """Summed over the samples of the epoch that `position` is in, or has just ended."""
     weights: Array | None = None
     """How often each sample is drawn, beside the others. With None, each once in an epoch."""
+    samples: int | None = None
+    """How many rows of the data are samples, where pseudo-samples follow them."""
 
     @property
     def diverged(self) -> bool:
@@ -45,8 +47,15 @@ class Run:
 
     def job(self, transform: InputTransform) -> Job:
         recipe = self.recipe
-        terms = recipe.distortion.terms if recipe.distort else 0
-        return Job(transform, recipe.loss, recipe.optimizer, recipe.batch_size, terms)
+        terms = recipe.distortion.terms if recipe.warps else 0
+        return Job(
+            transform,
+            recipe.loss,
+            recipe.optimizer,
+            recipe.batch_size,
+            terms,
+            recipe.frozen_statistics,
+        )
 
 
 @dataclass(frozen=True)
@@ -66,7 +75,8 @@ def train(
 
     They must agree in their job, their epochs and their position. It ends early if all diverge.
     """
-    job, count, position = runs[0].job(transform), len(inputs), runs[0].position
+    job, position = runs[0].job(transform), runs[0].position
+    count = runs[0].recipe.epoch_length(runs[0].samples or len(inputs))
     engine, backend = engines.for_job(job), engines.backend
     with backend.active():
         trainer = engine.trainer(job, len(runs))
@@ -118,9 +128,9 @@ def _order(run: Run, count: int, epoch: int) -> Array:
     """An epoch's samples. Weighted ones are drawn by systematic resampling, which takes each as
     often as its weight asks, to within one."""
     random = _random(run.seed, _ORDER, epoch)
-    order = random.permutation(count)
     if run.weights is None:
-        return order
+        return random.permutation(count)
+    order = random.permutation(len(run.weights))
     ends = np.cumsum(run.weights[order])
     points = (np.arange(1, count + 1) - random.random()) / count * ends[-1]
     return random.permutation(order[np.searchsorted(ends, points)])
@@ -136,10 +146,14 @@ def _steps(
     rates = recipe.lr * factors(recipe.schedule, numbers / (recipe.epochs * per_epoch))
     coefficients = recipe.optimizer.coefficients(rates, numbers).astype(np.float32)
     warps = None
-    if recipe.distort:
+    if recipe.warps:
         draws = recipe.distortion.draws
         uniform = _random(run.seed, _WARPS, epoch, start * draws).random((stop - start, draws))
         warps = recipe.distortion.warps(uniform, recipe.distort, transform.shape)
+        if transform.shape[1] == 1:  # to interpolate a signal would damp its high frequencies
+            warps[:, 1, 0] = np.rint(warps[:, 1, 0])
+        if run.samples:  # a pseudo-sample's target is the answer for it as it is
+            warps[order[start:stop] >= run.samples] = 0
     keys = _random(run.seed, _DROPOUT, epoch, start).bit_generator.random_raw(stop - start)
     return Steps(order[start:stop].astype(np.int32), coefficients, warps, keys.astype(np.int32))
 

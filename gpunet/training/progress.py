@@ -57,8 +57,11 @@ class Reporter:
             yield (
                 f"Training on the {progress.engine} engine: {recipe.epochs} "
                 f"epoch{'s' * (recipe.epochs > 1)}, batch "
-                f"{recipe.batch_size}, {recipe.optimizer.name} at {recipe.lr:g}, "
+                f"{recipe.batch_size}, {recipe.optimizer.name} at {recipe.lr:.3g}, "
+                f"{recipe.schedule if isinstance(recipe.schedule, str) else 'own'} schedule, "
                 f"{recipe.loss.name} loss, {recipe.distort:.0%} distorted"
+                + ", half mirrored"
+                * recipe.distortion.flip
             )
             yield from progress.notes
             if progress.done:

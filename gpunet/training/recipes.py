@@ -22,6 +22,8 @@ from gpunet.training.schedules import SCHEDULES, Schedule, describe_function
 
 MAX_EPOCHS = 100_000
 
+_SHIFTS = Distortion(shift=0.1, scale=0, squeeze=0, shear=0)
+
 
 @explained()
 @dataclass(frozen=True)
@@ -45,11 +47,16 @@ class Recipe:
     """One of "auto", "balanced" and "none", or weights by the classes' names or in their order."""
     keep_best: float | Literal["auto"] = 0.0
     """The share of the samples that is set aside to choose the best epoch's weights by."""
+    rehearsal: float = 0.0
+    """Pseudo-samples for each sample, which keep what a trained model knew: see `rehearsal`."""
+    frozen_statistics: bool = False
+    """Batch normalisation keeps the statistics that a trained model has."""
 
     def __post_init__(self) -> None:
         bound(self, whole=True, epochs=(1, MAX_EPOCHS), batch_size=(1, LARGE))
-        bound(self, lr=(0, LARGE), distort=(0, 1))
+        bound(self, lr=(0, LARGE), distort=(0, 1), rehearsal=(0, 100))
         kinds = {"optimizer": Optimizer, "loss": Loss, "distortion": Distortion, "reshuffle": bool}
+        kinds["frozen_statistics"] = bool
         for name, kind in kinds.items():
             if not isinstance(value := getattr(self, name), kind):
                 raise SettingError(f"{name} must be of the type {kind.__name__}, not {value!r}.")
@@ -57,6 +64,13 @@ class Recipe:
             look_up(SCHEDULES, self.schedule, "schedule")
         if self.keep_best != "auto":
             bound(self, keep_best=(0, 0.5))
+
+    @property
+    def warps(self) -> bool:
+        return bool(self.distort) or self.distortion.flip
+
+    def epoch_length(self, samples: int) -> int:
+        return samples + round(self.rehearsal * samples)
 
 
 @dataclass(frozen=True)
@@ -73,17 +87,35 @@ class Problem:
     """Each class's samples, in the outputs' order."""
     validated: bool = False
     """There is a validation set, so choosing the best weights costs no training samples."""
+    trained: bool = False
+    unaligned: bool = False
+    """They are signals, and where in one something happens says nothing about its class."""
 
     @property
     def warps_help(self) -> bool:
         convolutional = len(self.network.input_shape) == 3
         return self.pictures and self.strokes and self.classes and convolutional
 
+    @property
+    def table(self) -> bool:
+        return len(self.network.input_shape) == 1 and not self.pictures
+
+    @property
+    def signals(self) -> bool:
+        return len(self.network.input_shape) == 2
+
+    @property
+    def roomy_mlp(self) -> bool:
+        """Whether it is a table for a ReLU network that could learn it by heart."""
+        network = self.network
+        rectified = any(layer.activation == "relu" for layer in network.layers)
+        return self.table and rectified and network.parameters > self.samples
+
 
 def fast(problem: Problem) -> Recipe:
     """Adam for one cycle. Larger data sets get more steps, but fewer epochs."""
     convolutional = len(problem.network.input_shape) > 1
-    return Recipe(
+    recipe = Recipe(
         epochs=min(max(round(4000 / math.sqrt(problem.samples)), 3), 200),
         batch_size=min(64, max(8, problem.samples // 16)),
         lr=0.007 if problem.network.gives_distances else 0.004 if convolutional else 0.002,
@@ -94,6 +126,14 @@ def fast(problem: Problem) -> Recipe:
         class_weights="auto",
         keep_best="auto",
     )
+    if problem.signals:
+        return replace(recipe, distort=0.8 * problem.unaligned, distortion=_SHIFTS)
+    if problem.roomy_mlp:  # the fewer the rows, the more the weights decay
+        decay = min(max(300 / problem.samples, 0.02), 1.5)
+        return replace(
+            recipe, epochs=min(recipe.epochs, 100), lr=0.003, optimizer=Adam(decay=decay)
+        )
+    return recipe
 
 
 def best(problem: Problem) -> Recipe:
@@ -103,9 +143,9 @@ def best(problem: Problem) -> Recipe:
         quick,
         epochs=11 * quick.epochs,
         batch_size=2 * quick.batch_size,
-        optimizer=Adam(decay=0.01),
-        distort=0.9 if problem.pictures and problem.classes else 0.0,
-        distortion=Distortion(rotate=0.1, elastic=0.06),
+        optimizer=quick.optimizer if problem.roomy_mlp else Adam(decay=0.01),
+        distort=0.9 if problem.pictures and problem.classes else quick.distort,
+        distortion=_SHIFTS if problem.signals else Distortion(rotate=0.1, elastic=0.06),
     )
 
 
@@ -141,9 +181,17 @@ def backprop(problem: Problem) -> Recipe:
 
 
 def fine_tune(problem: Problem) -> Recipe:
-    """A short, gentle `fast`, which learns a few new samples and forgets little."""
+    """A short, gentle `fast`, which rehearses what the model knew."""
     quick = fast(problem)
-    return replace(quick, epochs=min(quick.epochs, 30), lr=quick.lr / 20, keep_best=0.0)
+    return replace(
+        quick,
+        epochs=min(quick.epochs, 30),
+        lr=quick.lr if problem.table else quick.lr / 7,
+        optimizer=Adam(),
+        keep_best=0.0,
+        rehearsal=3.0,
+        frozen_statistics=True,
+    )
 
 
 RECIPES = {"fast": fast, "best": best, "paper": paper, "backprop": backprop, "fine-tune": fine_tune}
@@ -160,20 +208,32 @@ def resolve(recipe: str | Recipe, problem: Problem, settings: Mapping[str, Any])
     """The recipe with `settings` in place of its own; a setting of None is left alone."""
     base = recipe if isinstance(recipe, Recipe) else look_up(RECIPES, recipe, "recipe")(problem)
     changes = {name: value for name, value in settings.items() if value is not None}
-    check_keywords("training", changes, [known.name for known in fields(Recipe)])
+    check_keywords("training", changes, [known.name for known in fields(Recipe)] + ["flip"])
+    flip = changes.pop("flip", None)
     if isinstance(optimizer := changes.get("optimizer"), str):
         changes["optimizer"], rate = look_up(_OPTIMIZERS, optimizer, "optimizer")
         if type(changes["optimizer"]) is not type(base.optimizer):
             changes.setdefault("lr", rate)
     changes["loss"] = named_loss(changes.get("loss", base.loss), problem.network, problem.classes)
     result = replace(base, **changes)
-    if result.distort and not problem.pictures:
-        raise SettingError("Only pictures can be distorted. Set distort to 0.")
+    if flip is not None:
+        result = replace(result, distortion=replace(result.distortion, flip=flip))
+    if flip and problem.pictures and problem.strokes:
+        raise SettingError(
+            "The pictures are pen strokes, and a mirrored character is another one, or none. "
+            "Leave out --flip or, for drawings, add --prepare plain."
+        )
+    if result.warps and not (problem.pictures or problem.signals):
+        raise SettingError(
+            "Only pictures and signals can be distorted or mirrored. Leave out --distort and --flip."
+        )
     if type(result.loss) is Distance and problem.network.layers[-1].learns:
         raise SettingError("Trainable centres collapse under the distance loss. Use the map loss.")
+    if not problem.trained:  # it has nothing to keep
+        result = replace(result, rehearsal=0.0, frozen_statistics=False)
     return replace(
         result,
-        batch_size=min(result.batch_size, problem.samples),
+        batch_size=min(result.batch_size, result.epoch_length(problem.samples)),
         class_weights=class_weights.settled(result.class_weights, problem.counts),
         keep_best=_kept_aside(result, problem),
     )

@@ -10,7 +10,7 @@ import numpy as np
 from gpunet.backend.base import Array, to_host
 from gpunet.core import outliers, targets
 from gpunet.core.labels import listed
-from gpunet.core.samples import is_frame
+from gpunet.core.samples import are_aligned, is_frame
 from gpunet.core.scaling import Pixels, Range
 from gpunet.core.state import Epoch, ModelState
 from gpunet.core.targets import Classes, labels_for
@@ -21,6 +21,7 @@ from gpunet.inference import prediction
 from gpunet.inference.prediction import Inputs
 from gpunet.io.model_file import describe, describe_network
 from gpunet.preprocessing.preparation import decide, style_of
+from gpunet.training import rehearsal
 from gpunet.training.loop import Moment, Run
 from gpunet.training.recipes import Problem, Recipe
 from gpunet.training.validation import ValidationSet, digest
@@ -64,9 +65,17 @@ class TrainingData:
         self._parts: dict[Any, ValidationSet | None] = {}
         names = goal.names if isinstance(goal, Classes) else ()
         sizes = np.bincount(self.targets, minlength=len(names)).tolist() if classes else []
-        counts, validated = dict(zip(names, sizes, strict=True)), validation is not None
+        signals = classes and len(self.inputs.scaling.shape) == 2
         self.problem = Problem(
-            state.network, len(labels), pictures, classes, strokes, counts, validated
+            state.network,
+            len(labels),
+            pictures,
+            classes,
+            strokes,
+            counts=dict(zip(names, sizes, strict=True)),
+            validated=validation is not None,
+            trained=bool(state.history),
+            unaligned=signals and not are_aligned(self.inputs.samples, self.targets),
         )
 
     def scored_on(self, keyword: str, pair: Any) -> ValidationSet | None:
@@ -81,9 +90,21 @@ class TrainingData:
         state[0] = vector
         run = Run(recipe, (seed, len(self.state.history)), state)
         by_class, aside = self._class_weights(run), self._aside(run)
-        if not by_class and not aside.any():
+        if not by_class and not aside.any() and not recipe.rehearsal:
             return run
-        return replace(run, weights=~aside * (np.take(by_class, self.targets) if by_class else 1.0))
+        weights = ~aside * (np.take(by_class, self.targets) if by_class else 1.0)
+        if not recipe.rehearsal:
+            return replace(run, weights=weights)
+        pool = rehearsal.pool_size(self.stored)
+        pseudo = np.full(pool, recipe.rehearsal * weights.sum() / pool)
+        return replace(run, weights=np.r_[weights, pseudo], samples=len(self.stored))
+
+    def arrays(self, run: Run, engines: Engines) -> tuple[Array, Array]:
+        """The inputs and the targets that the run draws from."""
+        if not run.recipe.rehearsal:
+            return self.stored, self.targets
+        own = to_host(self.stored), self.targets
+        return rehearsal.rehearsed(self.state, engines, run.recipe.loss, *own, run.seed)
 
     def validation_set(self, run: Run) -> ValidationSet | None:
         """What the run's best weights are chosen by, if they are."""
@@ -97,10 +118,11 @@ class TrainingData:
 
     def advance(self, moment: Moment, run: Run, engines: Engines) -> Moment:
         """Move on to `run`, and note the epoch that it has just ended, if it has."""
-        number, rest = divmod(run.position, len(self.stored))
+        length = run.recipe.epoch_length(len(self.stored))
+        number, rest = divmod(run.position, length)
         if rest or run.diverged:
             return replace(moment, run=run)
-        epoch = Epoch(epoch=len(self.state.history) + number, loss=run.loss / len(self.stored))
+        epoch = Epoch(epoch=len(self.state.history) + number, loss=run.loss / length)
         best = moment.best
         if judge := self.validation_set(run):
             state = self.so_far(run, ())
@@ -115,13 +137,13 @@ class TrainingData:
     def finish(self, engines: Engines, moment: Moment) -> ModelState:
         """The trained model."""
         if (run := moment.run).diverged:
-            epoch = math.ceil(run.position / len(self.stored))
+            epoch = math.ceil(run.position / run.recipe.epoch_length(len(self.stored)))
             raise DivergenceError(
                 f"The loss stopped being finite in epoch {epoch}. "
                 f"The likely cause is the learning rate, {run.recipe.lr:g}: try a tenth of it."
             )
-        state, judge = self.so_far(run, moment.epochs), self.validation_set(run)
-        if judge and judge.prefers(moment.best, state, engines, self._class_weights(run)):
+        state = self.so_far(run, moment.epochs)
+        if moment.best is not None and _best(moment.epochs) is not moment.epochs[-1]:
             last = state.history[-1].copy()
             last["kept_epoch"] = _best(moment.epochs)["epoch"]
             state = replace(state, vector=moment.best, history=(*state.history[:-1], last))
@@ -145,6 +167,11 @@ class TrainingData:
             notes.append(
                 f"Best weights: judged on {len(judge):,} validation samples{origin} "
                 "(--keep-best 0 ends with the last)"
+            )
+        if run.recipe.rehearsal:
+            notes.append(
+                f"Rehearsal: {run.recipe.rehearsal:g} scrambled samples for each new one keep the "
+                "model's earlier answers (--rehearsal 0 lets it forget them)"
             )
         return tuple(notes)
 
@@ -203,4 +230,4 @@ def _checked_groups(groups: Any, samples: int) -> Array:
 
 
 def _best(epochs: Sequence[Epoch]) -> Epoch:
-    return min(epochs, key=lambda epoch: epoch.get("validation_loss", math.inf))
+    return min(reversed(epochs), key=lambda epoch: epoch.get("validation_loss", math.inf))

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -59,17 +58,6 @@ class ValidationSet:
             parts.append(np.square(y.astype(float) - wanted).sum(1))
         shares = np.take(weights, self._encoded) if weights else np.ones(len(self))
         return np.concatenate(parts) * shares / (shares.mean() or 1)
-
-    def prefers(
-        self, earlier: Array, state: ModelState, engines: Engines, weights: tuple[float, ...]
-    ) -> bool:
-        """Whether the `earlier` parameters beat the state's by more than a standard error.
-
-        The best of many epochs is partly luck, and the last has the gain of the low final rate.
-        """
-        before = self.losses(replace(state, vector=earlier), engines, weights)
-        gains = self.losses(state, engines, weights) - before
-        return bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
 
 
 def digest(arrays: Iterable[Array]) -> str:

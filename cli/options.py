@@ -129,7 +129,7 @@ size = click.option(
 signal = click.option(
     "--signal/--no-signal",
     default=None,
-    help="Whether a table's rows, or (channels, length) arrays, are signals. Default: by their looks.",
+    help="Whether rows, or (channels, length) arrays, are signals. Default: arrays by their looks.",
 )
 flip = click.option(
     "--flip", is_flag=True, default=None, help="Mirror half of the pictures. Not for characters."

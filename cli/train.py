@@ -128,7 +128,7 @@ def command(
                 recipe=recipe or ("fine-tune" if start else "fast"),
                 input_range=input_range,
                 held_out=(watched.inputs, watched.labels) if watched else None,
-                validation=parts.validation and (watched.inputs, watched.labels),
+                validation=(watched.inputs, watched.labels) if parts.validation else None,
                 groups=parts.train.groups,
                 checkpoint=checkpoint,
                 resume=resume,

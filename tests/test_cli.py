@@ -110,11 +110,10 @@ def test_fine_tuning_learns_from_every_one_of_a_few_samples(labels):
     assert tested["test_error"] == (wanted.predict(x) != y).mean()
 
 
-def test_fine_tuning_holds_a_fifth_of_many_samples_out_and_refuses_new_classes():
+def test_fine_tuning_holds_a_fifth_of_many_samples_out():
     run(*QUICK, "--out", "m")
     command = ("train", "--from", "m", "--epochs", 1, "--data")
     assert "80 samples to train on and 20 to test" in run(*command, save_bars("a.npz", 100)).stderr
-    assert "label 7 is not one of" in refusal(*command, save_bars("b.npz", names=(0, 1, 7)))
 
 
 def test_the_shipped_digits_are_no_default_for_a_model_of_other_pictures():

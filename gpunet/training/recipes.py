@@ -225,7 +225,7 @@ def resolve(recipe: str | Recipe, problem: Problem, settings: Mapping[str, Any])
         )
     if result.warps and not (problem.pictures or problem.signals):
         raise SettingError(
-            "Only pictures and signals can be distorted or mirrored. Leave out --distort and --flip."
+            "Only pictures and signals can be distorted. Leave out --distort and --flip."
         )
     if type(result.loss) is Distance and problem.network.layers[-1].learns:
         raise SettingError("Trainable centres collapse under the distance loss. Use the map loss.")

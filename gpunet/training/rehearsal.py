@@ -104,7 +104,7 @@ def _scrambled(stored: Array, count: int, scaling: Scaling, random: np.random.Ge
 def _collages(stored: Array, count: int, shape: Volume, random: np.random.Generator) -> Array:
     """Two halves of two samples, each turned, mirrored, zoomed, shifted and bent at random."""
     maps, height, width = shape
-    sides = np.float32([height, width])[:, None]
+    sides = np.array([height, width], np.float32)[:, None]
     places = (np.indices((height, width), np.float32).reshape(2, -1) + 0.5) / sides - 0.5
 
     def uniform(limit: float, *axes: int) -> Array:
@@ -121,5 +121,5 @@ def _collages(stored: Array, count: int, shape: Volume, random: np.random.Genera
         some = stored[random.integers(len(stored), size=count)].reshape(count, maps, -1)
         return np.take_along_axis(some, (down * width + across)[:, None], 2)
 
-    first = uniform(1, 1, 2) @ places > uniform(0.08, 1, 1)
+    first: Array = uniform(1, 1, 2) @ places > uniform(0.08, 1, 1)
     return np.where(first, half(), half()).reshape(count, -1)

@@ -19,8 +19,8 @@ from .output import note, print_context, print_json, say
 @click.command("train")
 @click.option(
     "--network",
-    help="lenet5, lenet5-modern, linear, local, a name like mlp-300-100, or a Python file. "
-    "Default: a LeNet for pictures, and an MLP for anything else.",
+    help="lenet5, lenet5-modern, convnet, mlp, a name like mlp-300-100, linear, local or a Python "
+    "file. Default: lenet5 for MNIST's digits, convnet for other pictures and signals, else mlp.",
 )
 @options.data
 @options.test_data

@@ -99,13 +99,18 @@ def lenet5_modern(input_shape: Shape = (1, 32, 32), outputs: Classes = 10) -> Ne
 
 @explained()
 def convnet(
-    input_shape: Shape = MNIST_SHAPE, outputs: Classes = 10, *, maps: int | None = None
+    input_shape: Shape = MNIST_SHAPE,
+    outputs: Classes = 10,
+    *,
+    maps: int | None = None,
+    aligned: bool = False,
 ) -> Network:
     """A small modern network for pictures or signals, in blocks that each halve the sides.
 
     A block is two convolutions with batch normalisation and ReLU, or one while its input is large,
     and max pooling. The last block has `maps` maps, and each earlier one half of the next one's.
-    A signal's last maps are averaged, so that a pattern counts alike wherever it lies.
+    A signal's last maps are averaged, so that a pattern counts alike wherever it lies,
+    unless the signals are `aligned`, as spectra are.
     """
     if not is_shape(input_shape) or len(input_shape) == 1:
         raise NetworkError(
@@ -124,7 +129,7 @@ def convnet(
             ]
         layers.append(MaxPool(window := tuple(1 + (n > 2) for n in sides), name=f"P{block}"))
         sides = [n // step for n, step in zip(sides, window, strict=True)]
-    layers += [GlobalAvgPool(name="MEAN")] * signal
+    layers += [GlobalAvgPool(name="MEAN")] * (signal and not aligned)
     return Network(input_shape, [*layers, Dense(_count(outputs), name="OUTPUT")])
 
 
@@ -181,7 +186,11 @@ def local(input_shape: Shape = MNIST_SHAPE, outputs: Classes = 10) -> Network:
 
 
 def named(
-    name: str, sample_shape: Shape = MNIST_SHAPE, outputs: Classes = 10, samples: int = 60_000
+    name: str,
+    sample_shape: Shape = MNIST_SHAPE,
+    outputs: Classes = 10,
+    samples: int = 60_000,
+    aligned: bool = False,
 ) -> Network:
     """The network that `--network` means, fitted to the data's samples and classes.
 
@@ -197,16 +206,18 @@ def named(
         raise NetworkError(f"Unknown network {name!r}. Use {NAMES}.")
     if len(sample_shape) == 1:
         raise NetworkError(f"{name} is for pictures, but the data is plain features. Try mlp.")
-    if name in ("convnet", "local"):
-        return (local if name == "local" else convnet)(sample_shape, outputs)
+    if name == "convnet":
+        return convnet(sample_shape, outputs, aligned=aligned)
+    if name == "local":
+        return local(sample_shape, outputs)
     return (lenet5 if name == "lenet5" else lenet5_modern)(framed(sample_shape), outputs)
 
 
-def suited(sample_shape: Shape, regression: bool = False) -> str:
-    """The name of a network that suits such data."""
-    if len(sample_shape) == 3 and min(sample_shape[1:]) >= 8:
-        return "lenet5-modern" if regression or min(sample_shape[1:]) < 16 else "lenet5"
-    return "mlp"
+def suited(sample_shape: Shape, mnist_digits: bool = False) -> str:
+    """The name of a network that suits such data. LeNet-5 gets the digits it was designed for."""
+    if len(sample_shape) == 1 or min(sample_shape[1:]) < 8:
+        return "mlp"
+    return "lenet5" if mnist_digits and min(sample_shape[1:]) >= 16 else "convnet"
 
 
 def custom_layers(path: Path) -> list[type[Custom]]:

@@ -7,20 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpunet import extras, networks
+from gpunet import extras
 from gpunet.backend.base import Array
 from gpunet.backend.geometry import Shape
 from gpunet.core import targets
 from gpunet.core.network import Network
-from gpunet.core.samples import look_like_signals, sample_shape, signal_shape
 from gpunet.core.scaling import Features, Range
 from gpunet.core.state import ModelState
+from gpunet.data import Dataset, Samples
+from gpunet.data.arrays import channels_first
 from gpunet.errors import DataError, NetworkError
 from gpunet.keywords import explained
 from gpunet.layers.settings import LARGE, number
 from gpunet.losses import Loss
 from gpunet.model import Model
 from gpunet.optimizers import Optimizer
+from gpunet.sources import Material
 from gpunet.training.augmentation import Distortion
 from gpunet.training.class_weights import ClassWeights
 from gpunet.training.progress import Callback
@@ -93,15 +95,13 @@ class _Estimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
-    def _network_for(self, x: Array, outputs: networks.Classes, regression: bool) -> Network:
-        network = self.network
-        shape = signal_shape(x) if look_like_signals(x) else sample_shape(x, (x[0].size,))
+    def _network_for(self, x: Array, y: Array, classes: tuple[Any, ...] | None) -> Network:
+        samples = Samples(channels_first(x) if x.ndim <= 4 else x.reshape(len(x), -1), y)
+        network, material = self.network, Material(Dataset(samples, samples, classes))
         if network is None or isinstance(network, str):
-            return networks.named(
-                network or networks.suited(shape, regression), shape, outputs, len(x)
-            )
+            return material.network(network or material.suited_network)
         if callable(network):
-            network = network(shape, outputs if isinstance(outputs, int) else len(outputs))
+            network = network(material.sample_shape, len(classes) if classes else y[0].size)
         if not isinstance(network, Network):
             raise NetworkError(
                 "network must be a gpunet.Network, a function that returns one, or a name, "
@@ -158,7 +158,7 @@ class Classifier(ClassifierMixin, _Estimator):
         classes, positions = np.unique(y, return_inverse=True)
         if len(classes) == 1:
             raise DataError("The labels hold only one class. A classifier needs two.")
-        network = self._network_for(x, classes.tolist(), regression=False)
+        network = self._network_for(x, positions, tuple(classes.tolist()))
         goal = targets.Classes.of(classes, network)
         self.model_ = self._trained(network, goal, x, np.array(goal.names)[positions])
         self.classes_ = classes
@@ -183,7 +183,7 @@ class Regressor(RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         x, y = validate_data(self, X, y, allow_nd=True, multi_output=True, y_numeric=True)
-        network = self._network_for(x, y[0].size, regression=True)
+        network = self._network_for(x, y, None)
         values = targets.columns(y, network.outputs)
         goal = targets.infer(values, network, squared_error=True, rescale=self.scaling != "none")
         self.model_ = self._trained(network, goal, x, values)

@@ -11,7 +11,7 @@ from gpunet.backend.base import Array
 from gpunet.backend.geometry import Shape, Volume
 from gpunet.core.network import Network
 from gpunet.core.new_classes import with_classes_of
-from gpunet.core.samples import look_like_signals, signal_shape
+from gpunet.core.samples import are_aligned, arrange, look_like_signals, signal_shape
 from gpunet.core.scaling import Pixels, Scaling, infer
 from gpunet.core.state import ModelState
 from gpunet.core.targets import Classes
@@ -52,15 +52,27 @@ class Material:
 
     @property
     def suited_network(self) -> str:
-        return networks.suited(self.sample_shape, self.dataset.classes is None)
+        """MNIST's digits are known by their classes, and by being drawn as MNIST's are."""
+        names = set(map(str, self.dataset.classes or ()))
+        digits = bool(names) and names <= set(string.digits) and len(self.sample_shape) == 3
+        if digits:
+            drawn = self.preparation or _survey(self.dataset.train.inputs, "auto")[1]
+            digits = drawn == "strokes"
+        return networks.suited(self.sample_shape, digits)
+
+    def network(self, name: str) -> Network:
+        """The network of that name, sized to the data."""
+        train, classes, shape = self.dataset.train, self.dataset.classes, self.sample_shape
+        aligned = len(shape) == 2 and (
+            not classes or are_aligned(arrange(train.inputs, shape), train.labels)
+        )
+        return networks.named(name, shape, classes or train.labels[0].size, len(train), aligned)
 
     def untrained(self, network: str | Network, seed: int) -> ModelState:
         """A new model whose input and outputs fit the data."""
         classes = self.dataset.classes
         if isinstance(network, str):
-            network = networks.named(
-                network, self.sample_shape, classes or 1, len(self.dataset.train)
-            )
+            network = self.network(network)
         kind = "pictures" if len(self.sample_shape) == 3 else "features"
         return replace(
             ModelState.drawn(network, seed),

@@ -5,7 +5,7 @@ from dataclasses import fields
 
 import numpy as np
 import pytest
-from examples import bars, blobs
+from examples import bars, blobs, digits
 from sklearn.datasets import load_iris, make_regression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -59,7 +59,8 @@ def test_pictures_get_a_convolutional_network_and_the_model_keeps_the_labels(tmp
     assert estimator.score(pictures, labels) == 1
     estimator.model_.save(tmp_path / "model")
     assert (load(tmp_path / "model").predict(pictures) == labels).all()
-    assert Classifier(epochs=1).fit(np.zeros((2, 28, 28)), [0, 1]).model_.network.gives_distances
+    x, y = digits().train.inputs[:20], digits().train.labels[:20]
+    assert Classifier(epochs=1, engine="array").fit(x, y).model_.network.gives_distances
 
 
 def test_a_function_builds_the_network_for_the_data():

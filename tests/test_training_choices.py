@@ -101,7 +101,8 @@ def test_train_weights_a_rare_class_up_and_says_so(tmp_path, monkeypatch):
     np.savez("rare.npz", x=np.random.default_rng(0).normal(1.5 * labels)[:, None], y=labels)
     command = "train", "--data", "rare.npz", "--epochs", 5, "--engine", "array", "--json"
     weighted, plain = run(*command), run(*command, "--class-weights", "none")
-    assert "Class weights: 1 x32" in weighted.stderr
+    assert "0 (1,551), 1 (49)" in weighted.stderr
+    assert f"Class weights: 1 x{1551 / 49:.1f} " in weighted.stderr
     assert "Class weights" not in plain.stderr
     recalls = [json.loads(each.stdout)["per_class"][1]["recall"] for each in (weighted, plain)]
     assert recalls[0] > 0.6 > 0.3 > recalls[1]
@@ -111,9 +112,9 @@ def test_train_weights_a_rare_class_up_and_says_so(tmp_path, monkeypatch):
 
 def test_a_run_that_overfits_ends_with_its_best_weights_whatever_the_test_set():
     kept, watched, last = roomy(), roomy(), roomy()
-    history = kept.fit(*noisy(), **OVERFITTING)
-    watched.fit(*noisy(), held_out=noisy(seed=2), **OVERFITTING)
-    last.fit(*noisy(), keep_best=0, **OVERFITTING)
+    history = kept.fit(*noisy(800), **OVERFITTING)
+    watched.fit(*noisy(800), held_out=noisy(seed=2), **OVERFITTING)
+    last.fit(*noisy(800), keep_best=0, **OVERFITTING)
     best = min(history, key=lambda epoch: epoch["validation_loss"])["epoch"]
     assert history[-1]["kept_epoch"] == best < 20
     assert (kept.state.vector == watched.state.vector).all()

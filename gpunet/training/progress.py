@@ -63,6 +63,13 @@ class Reporter:
                 + ", half mirrored"
                 * recipe.distortion.flip
             )
+            if recipe.distort:
+                ranges = (
+                    f"{name} {value:g}"
+                    for name, value in vars(recipe.distortion).items()
+                    if value and name not in ("grid", "flip")
+                )
+                yield f"Distortions, up to: {', '.join(ranges)}"
             yield from progress.notes
             if progress.done:
                 yield f"Resuming at {progress.done / progress.total:.0%}"

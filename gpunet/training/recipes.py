@@ -12,6 +12,7 @@ from gpunet.core.network import Network
 from gpunet.errors import SettingError
 from gpunet.io.model_file import describe
 from gpunet.keywords import check_keywords, explained
+from gpunet.layers import BatchNorm
 from gpunet.layers.settings import LARGE, bound, look_up
 from gpunet.losses import Distance, Loss, Map, SquaredError
 from gpunet.optimizers import Adam, LevenbergMarquardt, Optimizer, Sgd
@@ -23,6 +24,8 @@ from gpunet.training.schedules import SCHEDULES, Schedule, describe_function
 MAX_EPOCHS = 100_000
 
 _SHIFTS = Distortion(shift=0.1, scale=0, squeeze=0, shear=0)
+_ELASTIC = Distortion(rotate=0.1, elastic=0.06)
+_PHOTOGRAPHS = Distortion(shift=0.1, squeeze=0.05, shear=0, brightness=0.1, contrast=0.2)
 
 
 @explained()
@@ -105,6 +108,12 @@ class Problem:
         return len(self.network.input_shape) == 2
 
     @property
+    def normalised(self) -> bool:
+        """Whether it is for a convolutional network with batch normalisation."""
+        convolutional = len(self.network.input_shape) > 1
+        return convolutional and any(isinstance(layer, BatchNorm) for layer in self.network.layers)
+
+    @property
     def roomy_mlp(self) -> bool:
         """Whether it is a table for a ReLU network that could learn it by heart."""
         network = self.network
@@ -127,7 +136,9 @@ def fast(problem: Problem) -> Recipe:
         keep_best="auto",
     )
     if problem.signals:
-        return replace(recipe, distort=0.8 * problem.unaligned, distortion=_SHIFTS)
+        recipe = replace(recipe, distort=0.8 * problem.unaligned, distortion=_SHIFTS)
+    if problem.normalised:
+        return _with_batch_normalisation(recipe, problem)
     if problem.roomy_mlp:  # the fewer the rows, the more the weights decay
         decay = min(max(300 / problem.samples, 0.02), 1.5)
         return replace(
@@ -136,16 +147,32 @@ def fast(problem: Problem) -> Recipe:
     return recipe
 
 
+def _with_batch_normalisation(recipe: Recipe, problem: Problem) -> Recipe:
+    """A network such as `convnet` takes a higher rate, and gains from distorted photographs."""
+    if problem.pictures and problem.classes and not problem.strokes:
+        recipe = replace(recipe, distort=1.0, distortion=_PHOTOGRAPHS)
+    return replace(
+        recipe,
+        epochs=min(max(round(2000 / math.sqrt(problem.samples)), 3), 100),
+        batch_size=16 * min(max(problem.samples // 256, 1), 4),
+        lr=0.01,
+        optimizer=Adam(decay=0.05),
+    )
+
+
 def best(problem: Problem) -> Recipe:
     """`fast`, for much longer and with elastic distortions."""
     quick = fast(problem)
+    if problem.normalised:
+        distortion = _ELASTIC if problem.warps_help else quick.distortion
+        return replace(quick, epochs=3 * quick.epochs, distortion=distortion)
     return replace(
         quick,
         epochs=11 * quick.epochs,
         batch_size=2 * quick.batch_size,
         optimizer=quick.optimizer if problem.roomy_mlp else Adam(decay=0.01),
         distort=0.9 if problem.pictures and problem.classes else quick.distort,
-        distortion=_SHIFTS if problem.signals else Distortion(rotate=0.1, elastic=0.06),
+        distortion=_SHIFTS if problem.signals else _ELASTIC,
     )
 
 

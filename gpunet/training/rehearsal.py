@@ -55,7 +55,7 @@ def rehearsed(
 
 
 def pool_size(stored: Array) -> int:
-    return min(_POOL, max(64, _POOL_VALUES // stored.shape[1]))
+    return min(_POOL, max(512, 32 * len(stored)), max(64, _POOL_VALUES // stored.shape[1]))
 
 
 def _distilled(loss: Loss, y: Array, classes: bool) -> Array:

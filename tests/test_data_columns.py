@@ -274,7 +274,7 @@ def test_a_square_number_of_features_is_no_picture(rows):
 
 
 def test_a_data_frame_trains_the_model_that_its_file_trains():
-    model = gpunet.Model(networks.named("mlp-64", (7,), ("elm", "oak")))
+    model = gpunet.Model(networks.table_mlp(7, ("elm", "oak"), 100))
     model.fit(FEATURES, TREES["label"], epochs=3)
     from_file = trained(TREES, "--holdout", 0)
     assert model.state.encoding.columns == from_file.state.encoding.columns

@@ -121,5 +121,6 @@ def _collages(stored: Array, count: int, shape: Volume, random: np.random.Genera
         some = stored[random.integers(len(stored), size=count)].reshape(count, maps, -1)
         return np.take_along_axis(some, (down * width + across)[:, None], 2)
 
-    first: Array = uniform(1, 1, 2) @ places > uniform(0.08, 1, 1)
-    return np.where(first, half(), half()).reshape(count, -1)
+    first = uniform(1, 1, 2) @ places > uniform(0.08, 1, 1)
+    collages: Array = np.where(first, half(), half())
+    return collages.reshape(count, -1)

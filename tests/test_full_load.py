@@ -85,24 +85,18 @@ def test_with_many_relus_only_the_last_step_moves_the_weights_but_the_first_is_c
     assert seen[0].tolist() == [False, False, True]
 
 
-@pytest.mark.parametrize(
-    ("activation", "under_load", "with_few", "verdict"),
-    [
-        ("relu", 6e-3, 1e-6, 1e-6),
-        ("relu", 6e-3, 6e-3, 6e-3),
-        ("relu", 0.1, 1e-6, 0.1),
-        (TANH, 6e-3, 1e-6, 6e-3),
-    ],
-)
-def test_only_what_tipped_units_explain_is_left_to_a_few_samples(
-    monkeypatch, activation, under_load, with_few, verdict
-):
-    def difference(trial, engine, batch_size):
-        return under_load if len(trial.inputs) > 4 else with_few
+def test_a_small_fault_under_load_is_not_taken_for_tipped_units(monkeypatch):
+    def a_little_too_fast(trainer, steps, run=ArrayTrainer.run):
+        if trainer._backend.dtype is np.float64:
+            steps[0].coefficients[:, 0] *= 1.01
+        return run(trainer, steps)
 
-    monkeypatch.setattr(self_check.Trial, "difference", difference)
-    network = Network(2, [Dense(3000, activation=activation), Dense(3)])
-    assert self_check._measure(ArrayEngine(network, CpuBackend()), self_check.FULL_LOAD) == verdict
+    engine = ArrayEngine(
+        Network(2, [Dense(3000, activation="relu"), Dense(3)]), CpuBackend(1, np.float64)
+    )
+    assert self_check._measure(engine, self_check.FULL_LOAD) < self_check.TOLERANCE
+    monkeypatch.setattr(ArrayTrainer, "run", a_little_too_fast)
+    assert self_check._measure(engine, self_check.FULL_LOAD) > self_check.TOLERANCE
 
 
 @pytest.mark.parametrize("kind", [ArrayEngine, FusedEngine])

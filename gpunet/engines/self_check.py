@@ -43,14 +43,10 @@ _RATE = 0.1
 
 _MOST_UNITS = 1_500_000
 """Over a trial's samples. Among more, rounding often tips a ReLU or a max pooling, and the weights
-that this moves tip many others in the next step. So then only the last step moves the weights;
-the earlier gradients still show, in the optimizer's state."""
+that this moves tip many others in the next step. So then the batches repeat a few samples, and
+only the last step moves the weights; the earlier gradients still show, in the optimizer's state."""
 
-_TIPPED = 3e-2
-"""What tipped units may add up to in such a trial: a few times 1e-3 is usual. A difference between
-`TOLERANCE` and this leaves the verdict to one step of a few samples."""
-
-_DRAWS = 5
+_DRAWS = 10
 """In a small layer one tipped ReLU is a large difference, but only a fault shows in every draw."""
 
 
@@ -92,13 +88,15 @@ class Trial:
     def steps(self, count: int, batch_size: int, rate: float) -> Steps:
         return self._through(count * batch_size, np.full(count, rate))
 
-    def _through(self, count: int, rates: Array) -> Steps:
-        """Through `count` samples in a random order, with a step for each rate."""
-        recipe, samples = self.recipe, self._random.permutation(count).astype(np.int32)
+    def _through(self, count: int, rates: Array, distinct: int | None = None) -> Steps:
+        """`count` samples, with a step for each rate. Each `distinct` are the same, shuffled."""
+        recipe, distinct = self.recipe, distinct or count
+        runs = np.tile(np.arange(distinct, dtype=np.int32), (math.ceil(count / distinct), 1))
+        samples = self._random.permuted(runs, axis=1).ravel()[:count]
         coefficients = recipe.optimizer.coefficients(rates, np.arange(len(rates)))
         warps = None
         if recipe.distort:
-            uniform = self._random.random((len(samples), recipe.distortion.draws))
+            uniform = self._random.random((distinct, recipe.distortion.draws))[samples]
             warps = recipe.distortion.warps(uniform, recipe.distort, self.transform.shape)
         return Steps(samples % len(self.inputs), coefficients.astype(np.float32), warps)
 
@@ -107,9 +105,9 @@ class Trial:
         the data does to each of two models that train side by side."""
         count, batch_size = len(self.inputs), batch_size or len(self.inputs)
         rates = self._random.uniform(_RATE / 2, _RATE, (_MODELS, math.ceil(count / batch_size)))
-        if _tips_often(self.network, count):
+        if tips := _tips_often(self.network, count):
             rates[:, :-1] = 0
-        steps = [self._through(count, own) for own in rates]
+        steps = [self._through(count, own, _FEW if tips else count) for own in rates]
         reference = ArrayEngine(self.network, CpuBackend(threads=1))
         wanted = self._results(reference, steps, batch_size)
         try:
@@ -168,19 +166,10 @@ def _measure(engine: Engine, samples: int) -> float:
 
     if isinstance(engine, FusedEngine) and samples <= SAMPLES:
         engine = engine.limited(_BLOCKS, samples_per_block=2)
-    elif samples == SAMPLES and _tips_often(engine.network, 2 * samples):
-        samples = _FEW  # The array engine has no such blocks, and fewer samples tip fewer units.
-    count = samples + min(samples, SAMPLES) + 3
-    allowed = _TIPPED if _tips_often(engine.network, count) else TOLERANCE
-    found = _least(engine, count, samples, allowed)
-    return _least(engine, _FEW, _FEW, TOLERANCE) if TOLERANCE < found <= allowed else found
-
-
-def _least(engine: Engine, count: int, batch_size: int, allowed: float) -> float:
-    least = math.inf
+    count, least = samples + min(samples, SAMPLES) + 3, math.inf
     for seed in range(_DRAWS):
-        least = min(least, Trial(engine.network, count, seed).difference(engine, batch_size))
-        if least <= allowed:
+        least = min(least, Trial(engine.network, count, seed).difference(engine, samples))
+        if least <= TOLERANCE:
             break
     return least
 

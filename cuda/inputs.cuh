@@ -44,9 +44,8 @@ struct InputTransform {
             return map[row * WIDTH + column];
     }
 
-    static __device__ __forceinline__ void take(const Block& block, const unsigned char* data,
-                                                size_t sample, const float* warp, float scale,
-                                                float offset) {
+    static __device__ __forceinline__ void take(const Block& block, const void* data, size_t sample,
+                                                const float* warp, float scale, float offset) {
         const Stored* maps = (const Stored*)data + sample * (Input::MAPS * HEIGHT * WIDTH);
         for_each<Input::UNITS>([&](int unit) {
             const int map = unit / (Input::HEIGHT * Input::WIDTH);

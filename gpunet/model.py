@@ -25,6 +25,7 @@ from gpunet.errors import NetworkError, SettingError
 from gpunet.inference import prediction, scanning
 from gpunet.inference.prediction import Inputs
 from gpunet.inference.predictor import Predictor, beside
+from gpunet.inference.resident import Resident
 from gpunet.io import model_file
 from gpunet.keywords import explained
 from gpunet.layers import Custom
@@ -72,6 +73,7 @@ class Model(Predictor):
         )
         self.engines, self._place = Engines(self.network, device, engine), (device, engine)
         self._lock = ForkSafeLock()  # the engines' buffers serve one call at a time
+        self._resident = Resident(self.state, self.engines)
 
     def __repr__(self) -> str:
         network, epochs = self.network, len(self.state.history)
@@ -187,8 +189,18 @@ class Model(Predictor):
         return self._map(samples, input_range, partial(prediction.probabilities, self.state))
 
     def outputs(self, samples: Any, *, input_range: Range | None = None) -> Array:
-        """The last layer's values; for LeNet-5, the squared distances to the centres."""
-        y, shape = self._map(samples, input_range, lambda y: y), self.state.network.output_shape
+        """The last layer's values; for LeNet-5, the squared distances to the centres.
+
+        CuPy samples on the model's GPU are not waited for, and so only the first call checks them.
+        """
+        y, shape = None, self.state.network.output_shape
+        if type(samples) is not np.ndarray:
+            with self._lock:
+                if self._resident.state is not self.state:
+                    self._resident = Resident(self.state, self.engines)
+                y = self._resident.outputs(samples, input_range)
+        if y is None:
+            y = self._map(samples, input_range, np.asarray)
         return y if len(shape) == 1 else y.reshape(-1, *shape)
 
     def judge(self, samples: Any, input_range: Range | None) -> Iterator[tuple[Array, Array]]:

@@ -8,7 +8,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
-from emulator import KernelFault, arrays, nvrtc
+from emulator import KernelFault, arrays, cublas, nvrtc, streams
 from emulator import cupy as stand_in
 
 from gpunet.backend.cupy import devices, kernels
@@ -184,6 +184,48 @@ def test_launches_transfers_and_synchronisations_are_counted(emulated):
     assert emulated.kernels == {"fill": 1}
 
 
+def captured(gpu, work):
+    with gpu.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        try:
+            work()
+        finally:
+            graph = stream.end_capture()
+    return graph
+
+
+def test_a_capture_runs_nothing_and_its_graph_runs_each_time(gpu):
+    x = gpu.zeros(1, np.float32)
+    graph = captured(gpu, lambda: run("fill", 1, 1, x, 7))
+    for _ in range(2):
+        assert x.tolist() == [0]
+        graph.launch()
+        assert x.tolist() == [7]
+        x.fill(0)
+
+
+def test_a_capture_refuses_transfers_waits_and_cupys_products(gpu):
+    x = gpu.ones((2, 2), np.float32)
+    for work in [
+        x.get,
+        lambda: gpu.asarray(np.ones(2)),
+        lambda: gpu.cuda.get_current_stream().synchronize(),
+        lambda: gpu.matmul(x, x, out=x),
+    ]:
+        with pytest.raises(RuntimeError, match=r"(?i)captur"):
+            captured(gpu, work)
+    with pytest.raises(RuntimeError, match="default"):
+        gpu.cuda.get_current_stream().begin_capture()
+
+
+def test_a_graph_keeps_no_array_alive(emulated):
+    arrays = [stand_in.zeros(1, np.float32)]
+    graph = captured(stand_in, lambda: run("fill", 1, 1, arrays[0], 7))
+    arrays.clear()
+    with pytest.raises(KernelFault, match="freed"):
+        graph.launch()
+
+
 def test_device_arrays_do_not_mix_with_host_arrays(gpu):
     device, host = gpu.ones(3, np.float32), np.ones(3, np.float32)
     for mix in [
@@ -261,6 +303,9 @@ def test_the_stand_in_has_only_cupys_names_and_signatures():
     real = importlib.import_module("cupy")
     assert real is not stand_in
     assert_within(stand_in, real)
+    assert_within(cublas, importlib.import_module("nvmath.bindings.cublas"))
+    assert_within(streams.Graph, real.cuda.Graph)
+    assert_within(arrays.MemoryPointer, real.cuda.MemoryPointer)
     assert all(getattr(real, name) is getattr(np, name) for name in stand_in.DTYPES)
     for name in set(stand_in.UFUNCS) - {"matmul"}:
         assert getattr(real, name).nin == getattr(np, name).nin

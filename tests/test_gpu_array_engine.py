@@ -97,7 +97,7 @@ def test_a_step_of_lenet5_only_launches(emulated):
     def cost(steps):
         emulated.reset()
         trainer.run([trial.steps(steps, 1, 1e-3)])
-        return np.array([emulated.transfers, emulated.synchronisations, emulated.launches])
+        return np.array([emulated.transfers, emulated.synchronisations, emulated.kernels.total()])
 
     cost(1)
     transfers, synchronisations, launches = cost(2) - cost(1)

@@ -140,7 +140,6 @@ def test_a_gpu_that_the_environment_hides(emulated, monkeypatch):
     ("name", "error", "reason"),
     [
         ("RawKernel", RuntimeError("\nFailure finding libnvrtc.so\nin"), r"libnvrtc.so\).*\[ctk\]"),
-        ("matmul", ImportError("libcublas.so.12: cannot open"), r"lacks .*libcublas.*\[ctk\]"),
         ("RawKernel", Exception("invalid value for --gpu-architecture"), "Older GPUs need"),
         ("zeros", RuntimeError("cudaErrorMemoryAllocation: out of memory"), "no free memory"),
         ("zeros", RuntimeError("cudaErrorDevicesUnavailable: busy"), "does not work"),
@@ -165,7 +164,8 @@ def test_the_advice_never_leaves_two_cupys(cupy, monkeypatch, driver, present, a
     installed = [SimpleNamespace(name=name) for name in ("numpy", *present.split())]
     monkeypatch.setattr("importlib.metadata.distributions", lambda: installed)
     monkeypatch.setattr(devices, "driver_version", lambda: driver)
-    monkeypatch.setattr(cupy, "matmul", failing(ImportError("libcublas.so.12: cannot open")))
+    missing = property(failing(ImportError("libcublas.so.12: cannot open")))
+    monkeypatch.setattr(cupy.cuda.Device, "cublas_handle", missing)
     assert_refused(f"lacks a CUDA library .* Run: {advice}")
 
 

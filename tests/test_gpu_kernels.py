@@ -12,9 +12,9 @@ from gpunet import networks, ops
 from gpunet.backend import tensor
 from gpunet.backend.base import to_host
 from gpunet.backend.cupy import elementwise
-from gpunet.backend.cupy.gpu import GpuBackend
+from gpunet.backend.cupy.gpu import GpuBackend, rescale_source
 from gpunet.backend.cupy.kernels import paste_includes
-from gpunet.backend.cupy.launches import REDUCTIONS, Launches, windows_source
+from gpunet.backend.cupy.launches import REDUCTIONS, TAKE, Launches, windows_source
 from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.backend.tensor import Tensor
 from gpunet.engines import passes
@@ -25,7 +25,7 @@ from gpunet.layers import Conv
 from gpunet.optimizers import Adam
 
 pytestmark = pytest.mark.usefixtures("gpu")
-SOURCES = windows_source(1), windows_source(4), REDUCTIONS
+SOURCES = windows_source(1), windows_source(4), REDUCTIONS, TAKE, rescale_source(np.dtype("u1"))
 
 sample_counts = st.sampled_from([1, 3, 4, 8, 37])
 
@@ -110,6 +110,20 @@ def test_a_value_is_overwritten_only_after_its_last_reader():
         return tensor.exp(twice) * twice.T, twice * 3, (twice - 1).T.reshape(-1) * 2
 
     assert_agree(record, noise(0, (4, 4)))
+
+
+def test_one_value_goes_to_each_of_its_targets():
+    assert_agree(lambda a: [a + a] * 2, noise(0, (4,)))
+
+
+def test_a_convolution_follows_weights_that_are_computed_and_transposed():
+    geometry = Conv(2, 2).geometry((3, 4, 4))
+
+    def record(x, weight, dy):
+        weight = (2 * weight).transpose(0, 2, 1)
+        return tensor.convolve(x, weight, geometry), tensor.input_gradient(weight, dy, geometry)
+
+    assert_agree(record, noise(0, (3, 4, 4, 2), (6, 2, 2), (2, 3, 3, 2)))
 
 
 views = st.sampled_from(

@@ -15,7 +15,7 @@ __device__ __forceinline__ void update_summed(const Block& block, const float* c
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-descend(float* states, const unsigned char* __restrict__ data, float scale, float offset,
+descend(float* states, const void* __restrict__ data, float scale, float offset,
         const int* __restrict__ labels, const float* __restrict__ wanted,
         const int* __restrict__ samples, const int* __restrict__ keys,
         const float* __restrict__ warps, float* losses, int length,

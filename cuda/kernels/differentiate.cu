@@ -5,7 +5,7 @@
 // records: (models, count, RECORD)            gradients: (models, blocks, SUMMED)
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-differentiate(float* states, const unsigned char* __restrict__ data, float scale, float offset,
+differentiate(float* states, const void* __restrict__ data, float scale, float offset,
               const int* __restrict__ labels, const float* __restrict__ wanted,
               const int* __restrict__ samples, const int* __restrict__ keys,
               const float* __restrict__ warps, float* losses, int length, int rows_of_state,

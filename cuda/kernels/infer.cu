@@ -1,8 +1,8 @@
 // The outputs of `count` samples from `first` on. Blocks take samples in turn.
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-infer(float* weights, const unsigned char* __restrict__ data, float scale, float offset,
-      float* outputs, long long first, int count) {
+infer(float scale, float offset, long long first, int count, float* weights,
+      const void* __restrict__ data, float* outputs) {
     extern __shared__ __align__(16) float shared[];
     using Output = Net::Output;
     Block block = {shared, weights, false};

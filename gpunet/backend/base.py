@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpunet.backend.cupy.driver import selected
+from gpunet.backend.cupy.driver import Selected
 from gpunet.backend.tensor import Assignment, Tensor, argument
 
 Array: TypeAlias = Any
@@ -29,7 +29,7 @@ def array_module(array: Array) -> Any:
 
 def device_of(array: Array) -> AbstractContextManager[object]:
     """The context in which to compute with a caller's array, which may be on any GPU."""
-    return selected(array.device.id) if on_gpu(array) else nullcontext()
+    return Selected(array.device.id) if on_gpu(array) else nullcontext()
 
 
 def to_host(array: Array) -> Array:
@@ -107,6 +107,14 @@ class Backend(ABC):
     @abstractmethod
     def put(self, array: Array) -> Array:
         """A host or GPU array on this device, contiguous; not copied if it already is."""
+
+    def holds(self, array: Array) -> bool:
+        """Whether the array lies on this device."""
+        return not on_gpu(array)
+
+    def copy_rows(self, target: Array, at: int, source: Array, first: int, count: int) -> None:
+        """Between two contiguous arrays on this device."""
+        target[at : at + count] = source[first : first + count]
 
     def evaluate(self, record: Callable[..., Iterable[Tensor]], *arrays: Array) -> list[Array]:
         """Compute, once, the tensors that `record` makes of a tensor for each of these arrays."""

@@ -60,6 +60,10 @@ class Scaling(ABC):
     def store(self, samples: Array, stated: Range | None) -> Array:
         """Arranged samples as the rows that an engine takes."""
 
+    def affine(self, stated: Range | None) -> tuple[Any, Any] | None:
+        """The origin and the factor, alike or for each channel, by which `store` changes values."""
+        return None
+
     def stores_as_given(self, samples: Array) -> bool:
         """Whether `arrange`, `check` and `store` would leave these samples as they are."""
         return False
@@ -99,11 +103,14 @@ class Pixels(Scaling):
                 f"Convert them, or {_STATE_IT}."
             )
 
-    def store(self, samples: Array, stated: Range | None) -> Array:
+    def affine(self, stated: Range | None) -> tuple[float, float] | None:
         low, high = stated or (self.low, self.high)
         factor = (self.high - self.low) / (high - low)
-        if (low, factor) != (0, 1):
-            return _affine(samples, low, factor)
+        return None if (low, factor) == (0, 1) else (low, factor)
+
+    def store(self, samples: Array, stated: Range | None) -> Array:
+        if affine := self.affine(stated):
+            return _affine(samples, *affine)
         small = samples.dtype == _BYTE
         if not small and samples.dtype.kind in "biu":
             least, most = _extremes(samples)
@@ -157,10 +164,13 @@ class Features(Scaling):
             error.feature = i
             raise error
 
-    def store(self, samples: Array, stated: Range | None) -> Array:
-        xp, column = array_module(samples), (-1,) + (1,) * (len(self.shape) - 1)
+    def affine(self, stated: Range | None) -> tuple[Array, Array]:
+        column = (-1,) + (1,) * (len(self.shape) - 1)
         mean, deviation = (np.reshape(values, column) for values in (self.mean, self.deviation))
-        return _affine(samples, xp.asarray(mean), xp.asarray(1 / deviation))
+        return mean, 1 / deviation
+
+    def store(self, samples: Array, stated: Range | None) -> Array:
+        return _affine(samples, *map(array_module(samples).asarray, self.affine(stated)))
 
 
 @dataclass(frozen=True)

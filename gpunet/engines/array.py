@@ -13,6 +13,7 @@ from gpunet.core.network import Network
 from gpunet.core.scaling import InputTransform
 from gpunet.engines.base import Job, RecordedEngine, Steps, Trainer, built_in
 from gpunet.engines.passes import Backward, Forward, coefficient_count, step, summed_parts
+from gpunet.layers import BUILT_IN
 from gpunet.layers.base import flatten
 from gpunet.losses import Loss
 
@@ -76,7 +77,7 @@ class ArrayEngine(RecordedEngine):
         """The outputs of the layers from `first` on, a row per sample."""
         size = self.micro_batch(1 << (len(inputs) - 1).bit_length())  # a few plans serve any count
         passes: _Passes = self._kept(_inference, transform, inputs.dtype, size, first)
-        return passes.run({"inputs": self.backend.put(inputs)})
+        return passes.run({"inputs": self.backend.put(inputs).reshape(len(inputs), -1)})
 
     def _mean(
         self, transform: InputTransform, loss: Loss, inputs: Array, targets: Array, curvature: bool
@@ -150,7 +151,9 @@ class _Passes:
         network, self._size = forward.network, forward.samples
         rows = [flatten(x).T for x in ([backward.losses] if backward else []) + list(wanted)]
         assignments = [(argument(f"result{n}", x.shape), x) for n, x in enumerate(rows)]
-        self._xp, self._arrays = backend.xp, {"state0": parameters}
+        self._backend, self._arrays = backend, {"state0": parameters}
+        # Blank rows matter where they are summed, since 0 * NaN is NaN, and to a user's layer.
+        self._fills_up = backward or any(type(x) not in BUILT_IN for x in network.layers)
         if backward:
             summed = network.parameters + network.statistics
             self._arrays["gradient"] = self.gradient = backend.zeros((summed,))
@@ -166,24 +169,31 @@ class _Passes:
 
     def run(self, data: dict[str, Array]) -> list[Array]:
         """`data` has a row per sample under each argument's name. It leaves the mean `gradient`."""
-        count, earlier = len(data["inputs"]), None
-        results = [self._xp.empty((count, x.shape[1]), x.dtype) for x in self._results]
-        for start in range(0, count, self._size):
-            part, used = slice(start, start + self._size), min(self._size, count - start)
-            if start and "gradient" in self._arrays:
+        count, empty = len(data["inputs"]), self._backend.xp.empty
+        results = [empty((count, x.shape[1]), x.dtype) for x in self._results]
+        self.run_into(results, data, 0, count)
+        return results
+
+    def run_into(
+        self, results: Sequence[Array], data: dict[str, Array], first: int, count: int
+    ) -> None:
+        """As `run`, for `count` rows from `first` on, of the data and of the results."""
+        copy_rows, earlier = self._backend.copy_rows, None
+        for start in range(first, first + count, self._size):
+            used = min(self._size, first + count - start)
+            if start > first and "gradient" in self._arrays:
                 earlier = self.gradient.copy()
             for name, rows in data.items():
-                self._arrays[name][:used] = rows[part]
-                if used < self._size:  # a custom layer may make NaN of a blank, and 0 * NaN is NaN
-                    self._arrays[name][used:] = rows[:1]
+                copy_rows(self._arrays[name], 0, rows, start, used)
+                if used < self._size and self._fills_up:
+                    self._arrays[name][used:] = rows[first : first + 1]
             self._share_out(used, count)
             self._plan()
             for result, own in zip(results, self._results, strict=True):
-                result[part] = own[:used]
+                copy_rows(result, start, own, 0, used)
             if earlier is not None:
                 with np.errstate(all="ignore"):
                     self.gradient += earlier
-        return results
 
     def _share_out(self, used: int, count: int) -> None:
         if "shares" in self._arrays and self._shared_out != (used, count):
@@ -203,7 +213,7 @@ class ArrayTrainer(Trainer):
         self._engine, self._backend, self._job = engine, engine.backend, job
         shape = 1 + job.optimizer.slots, engine.network.size
         self._state, *self._states = (engine.backend.zeros(shape) for _ in range(1 + models))
-        self._coefficients = engine.backend.zeros((coefficient_count(job.optimizer),))
+        self._coefficients = engine.backend.zeros((1, coefficient_count(job.optimizer)))
         self._recorded: tuple[np.dtype[Any], bool] | None = None
 
     def set_data(self, inputs: Array, targets: Array) -> None:
@@ -219,31 +229,37 @@ class ArrayTrainer(Trainer):
         return to_host(self._states[model]).copy()
 
     def run(self, steps: Sequence[Steps]) -> list[float]:
+        return self.start(steps)()
+
+    def start(self, steps: Sequence[Steps]) -> Callable[[], list[float]]:
         losses = []
         for state, own in zip(self._states, steps, strict=True):
             self._state[...] = state
-            losses.append(self._run(own))
+            losses.append(self._take(own))
             state[...] = self._state
-        return losses
+        return lambda: [float(to_host(own).sum(dtype=np.float64)) for own in losses]
 
-    def _run(self, steps: Steps) -> float:
-        put, batch = self._backend.put, self._job.batch_size
+    def _take(self, steps: Steps) -> Array:
+        """Each sample's loss. The data is gathered for many batches at once."""
+        backend, batch, put = self._backend, self._job.batch_size, self._backend.put
         samples, table = put(steps.samples.astype(np.intp)), put(steps.coefficients)
         listed = {} if steps.warps is None else {"warps": put(steps.warps)}
         if self._engine.network.has_dropout:
             listed["keys"] = put(steps.dropout_keys)
-        losses = self._backend.zeros((len(samples), 1))
-        for number, start in enumerate(range(0, len(samples), batch)):
-            part = slice(start, start + batch)
-            data = {
-                "inputs": self._inputs.take(samples[part], 0),
-                "targets": self._targets.take(samples[part], 0),
-            }
-            data |= {name: rows[part] for name, rows in listed.items()}
-            (losses[part],) = self._passes.run(data)
-            self._coefficients[...] = table[number]
-            self._update()
-        return float(to_host(losses).sum(dtype=np.float64))
+        losses = backend.zeros((len(samples), 1))
+        values = self._inputs.shape[1] + self._engine.network.outputs
+        gathered = batch * max(1, backend.micro_batch_units // (batch * values))
+        for first in range(0, len(samples), gathered):
+            part = slice(first, first + gathered)
+            data = {name: rows[part] for name, rows in listed.items()}
+            data["inputs"] = self._inputs.take(samples[part], 0)
+            data["targets"] = self._targets.take(samples[part], 0)
+            results, count = [losses[part]], len(data["inputs"])
+            for start in range(0, count, batch):
+                self._passes.run_into(results, data, start, min(batch, count - start))
+                backend.copy_rows(self._coefficients, 0, table, (first + start) // batch, 1)
+                self._update()
+        return losses
 
     def _record(self, stored: np.dtype[Any], classes: bool) -> None:
         network, job = self._engine.network, self._job

@@ -9,7 +9,7 @@ Both may be on the host or on the engine's device.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -85,6 +85,11 @@ class Trainer(ABC):
         diverges gets a loss that is not finite, and does not disturb the others.
         """
 
+    def start(self, steps: Sequence[Steps]) -> Callable[[], list[float]]:
+        """`run`, but a GPU is left to work: the function returned waits, and gives the losses."""
+        losses = self.run(steps)
+        return lambda: losses
+
 
 class Engine(ABC):
     """Runs one network on one device."""
@@ -101,7 +106,10 @@ class Engine(ABC):
 
     @abstractmethod
     def outputs(self, transform: InputTransform, inputs: Array) -> Array:
-        """(samples, network.outputs), a new array on the device."""
+        """(samples, network.outputs), a new array on the device, which is not waited for.
+
+        On a GPU, a sample's stored values may have any shape.
+        """
 
     @abstractmethod
     def gradients(

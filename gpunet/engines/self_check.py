@@ -130,7 +130,8 @@ class Trial:
         """Arrays to compare, each with the size below which it is only rounding."""
         with engine.backend.active():
             engine.load(self.state[0])
-            results = [(to_host(engine.outputs(self.transform, self.inputs)), 0.0)]
+            twice = self.inputs[::-1].copy(), self.inputs  # The second may replay a CUDA graph.
+            results = [(to_host(engine.outputs(self.transform, x)), 0.0) for x in twice]
             if self.network.parameters:
                 trainer = self.trainer(engine, batch, _MODELS)
                 results += [(np.array(loss), 1e-3) for loss in trainer.run(steps)]
@@ -196,7 +197,7 @@ def _verdict_file(engine: Engine, samples: int) -> Path | None:
     backend, cupy = engine.backend, engine.backend.xp
     versions = cupy.__version__, cupy.cuda.nvrtc.getVersion(), devices.driver_version()
     metadata = engine.name, engine.network, samples, backend.name, backend.hardware, versions
-    digest = hashlib.sha256(repr((metadata, os.environ.get("CUPY_TF32"))).encode())
+    digest = hashlib.sha256(repr((metadata, os.environ.get("NVIDIA_TF32_OVERRIDE"))).encode())
     for source in _kernel_sources():
         digest.update(source.read_bytes())
     return cache.folder() / "verdicts" / digest.hexdigest()[:32]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpunet.backend.base import Array, device_of, to_host
+from gpunet.backend.base import Array, Backend, device_of, on_gpu, to_host
 from gpunet.backend.numpy.cpu import CpuBackend
 from gpunet.core import scaling, targets
 from gpunet.core.loss_choice import usual_loss
@@ -20,6 +20,8 @@ from gpunet.engines.choice import Engines
 from gpunet.errors import DataError, DivergenceError, FarFeatureError
 from gpunet.inference import rejection
 from gpunet.losses import Loss
+
+_RESIDENT_CHUNKS = 16
 
 
 @dataclass(slots=True)
@@ -78,11 +80,19 @@ def features_of(state: ModelState, frame: Any) -> Any:
     return next(rows(frame, state.table_encoding, Request()))
 
 
+def parts(state: ModelState, backend: Backend, samples: Array) -> list[slice]:
+    """Chunks, which are larger for samples on the model's GPU: all MNIST's are one."""
+    count = len(samples)
+    size = chunk_size(samples.size // count, state.network.outputs)
+    size *= _RESIDENT_CHUNKS if on_gpu(samples) and backend.holds(samples) else 1
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
 def outputs(
     state: ModelState, engines: Engines, inputs: Inputs
 ) -> Iterator[tuple[slice, Array, Array]]:
     """For each chunk: where it lies, its stored samples, and its outputs on the host."""
-    for part in chunks(inputs.samples, state.network.outputs):
+    for part in parts(state, engines.backend, inputs.samples):
         stored = inputs.stored(part)
         yield (
             part,
@@ -125,7 +135,10 @@ def forward(
     """The outputs, on the host, for the stored samples from number `start` on."""
     with engine.backend.active():
         engine.load(state.folded_vector)
-        y = to_host(engine.outputs(transform, stored))
+        return require_finite(to_host(engine.outputs(transform, stored)), start)
+
+
+def require_finite(y: Array, start: int = 0) -> Array:
     if 0 in (finite := np.isfinite(y)).tobytes():  # which starts far sooner than `all`
         raise DivergenceError(
             f"The outputs for the sample at index {start + finite.all(1).argmin()} are not finite. "
@@ -170,7 +183,7 @@ def judgement(state: ModelState, y: Array, likeness: Array | float = 1.0) -> tup
 def verdicts(state: ModelState, inputs: Inputs, stored: Array, y: Array) -> tuple[Array, Array]:
     """`judgement`, with less confidence for samples that are unlike the training data."""
     detector = state.detector
-    likeness = detector.likeness(inputs.scaling, stored)[:, None] if detector else 1.0
+    likeness = detector.likeness(inputs.scaling, to_host(stored))[:, None] if detector else 1.0
     return judgement(state, y, likeness)
 
 

@@ -7,9 +7,10 @@ import contextlib
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
-from . import cupy
+from . import cublas, cupy
 from .machine import KernelFault, machine
 
 __all__ = ["COMMAND", "KernelFault", "installed", "machine"]
@@ -23,9 +24,10 @@ def installed(**limits):
     """Within this, `import cupy` gives the stand-in and gpunet finds a driver."""
     machine.reset(**limits)
     # All of the real CuPy goes: its lazy modules would load against the stand-in when touched.
-    names = [name for name in sys.modules if name.partition(".")[0] in ("cupy", "cupyx")]
+    names = [name for name in sys.modules if name.partition(".")[0] in ("cupy", "cupyx", "nvmath")]
     hidden = {name: sys.modules.pop(name) for name in names}
-    sys.modules["cupy"] = cupy
+    stand_ins = {"cupy": cupy, "nvmath.bindings": SimpleNamespace(cublas=cublas)}
+    sys.modules.update(stand_ins)
     try:
         package = "gpunet.backend.cupy"
         with (
@@ -34,5 +36,6 @@ def installed(**limits):
         ):
             yield cupy
     finally:
-        del sys.modules["cupy"]
+        for name in stand_ins:
+            del sys.modules[name]
         sys.modules.update(hidden)

@@ -1,12 +1,12 @@
 """The stand-in's device array: NumPy underneath, and as unwilling as CuPy to mix with it."""
 
 import operator
-from types import SimpleNamespace
 
 import numpy as np
 
+from . import streams
 from .cuda import Device
-from .machine import allocate, allocation_of, machine
+from .machine import allocate, allocation_of, bytes_at, machine
 
 # Each name maps to its parameters in CuPy's order. A test holds them against the real CuPy.
 METHODS = {
@@ -31,6 +31,11 @@ METHODS = {
 ATTRIBUTES = ["dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides"]
 BINARY = ["add", "and", "floordiv", "matmul", "mod", "mul", "or", "pow", "sub", "truediv", "xor"]
 OTHER_OPERATORS = ["abs", "eq", "ge", "gt", "invert", "le", "lt", "ne", "neg"]
+
+UNCAPTURED = NotImplementedError("A capture takes no array operation: it may allocate.")
+"""Stricter than CuPy, which refuses only those that need cuBLAS, and lets a graph use temporaries
+that it has freed."""
+_TRANSFER = RuntimeError("the current stream is capturing, so transfers are disallowed")
 
 
 def unwrap(value):
@@ -59,6 +64,7 @@ def wrap(result):
 
 def require_here(*values):
     """A kernel reaches only the selected GPU's memory."""
+    streams.refuse_capture(UNCAPTURED)
     for value in values:
         if isinstance(value, ndarray) and value.device.id != machine.current:
             raise ValueError(
@@ -79,7 +85,9 @@ def on_device(function, parameters=None, operands=1):
         result = function(*unwrap(arguments), **{k: unwrap(v) for k, v in keywords.items()})
         for argument in (*arguments, *keywords.values()):
             if isinstance(argument, ndarray) and argument._values is result:
-                machine.launches += function.__name__ not in ("ascontiguousarray", "astype")
+                if function.__name__ not in ("ascontiguousarray", "astype"):
+                    streams.refuse_capture(UNCAPTURED)
+                    machine.launches += 1
                 return argument
         if allocation_of(result) is None:
             require_here(*arguments, *keywords.values())
@@ -94,13 +102,15 @@ def on_device(function, parameters=None, operands=1):
 
 
 def download(array):
+    streams.refuse_capture(_TRANSFER)
     machine.transfers += 1
-    machine.synchronisations += 1
+    streams.get_current_stream().synchronize()
     with array.device:
         return array._values.copy()
 
 
 def upload(values):
+    streams.refuse_capture(_TRANSFER)
     machine.transfers += 1
     return wrap(np.array(values))
 
@@ -112,6 +122,20 @@ def index(key):
     parts = tuple(part._values if isinstance(part, ndarray) else part for part in parts)
     machine.synchronisations += any(getattr(part, "dtype", None) == np.bool for part in parts)
     return parts if any(part is ... for part in parts) else (*parts, ...)
+
+
+class MemoryPointer:
+    def __init__(self, ptr, device_id):
+        self.ptr, self.device_id = ptr, device_id
+
+    def __add__(self, offset):
+        return MemoryPointer(self.ptr + offset, self.device_id)
+
+    def copy_from_device_async(self, src, size):
+        def ends():
+            return bytes_at(self.ptr, size), bytes_at(src.ptr, size)
+
+        streams.enqueue(lambda: np.copyto(*ends()), ends())
 
 
 class ndarray:
@@ -170,7 +194,7 @@ class ndarray:
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self._values.ctypes.data)
+        return MemoryPointer(self._values.ctypes.data, allocation_of(self._values).device)
 
     @property
     def device(self):
@@ -190,6 +214,7 @@ class ndarray:
             raise TypeError("set needs a NumPy array of the same dtype and shape")
         if not self.flags.c_contiguous:
             raise RuntimeError("Cannot set to non-contiguous array")
+        streams.refuse_capture(_TRANSFER)
         machine.transfers += 1
         self._values[...] = arr
 

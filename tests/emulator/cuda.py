@@ -4,9 +4,10 @@ from types import SimpleNamespace
 
 from .build import CompileException
 from .machine import DEFAULT_SHARED, CUDARuntimeError, OutOfMemoryError, machine
+from .streams import Stream, get_current_stream, wait
 
 __all__ = ["Device", "compiler", "get_current_stream", "memory", "nvrtc", "runtime"]
-__all__ += ["set_allocator"]
+__all__ += ["Stream", "set_allocator"]
 
 
 def _select(device):
@@ -17,7 +18,7 @@ def _select(device):
 
 
 def _synchronize():
-    machine.synchronisations += 1
+    wait()
 
 
 class Device:
@@ -52,13 +53,13 @@ class Device:
         return machine.compute_capability
 
     @property
+    def cublas_handle(self):
+        return 1 + self.id
+
+    @property
     def mem_info(self):
         with self:
             return machine.memory, machine.memory
-
-
-def get_current_stream():
-    return SimpleNamespace(synchronize=_synchronize)
 
 
 def set_allocator(allocator=None):

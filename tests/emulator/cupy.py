@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from . import arrays, build, cuda
+from . import arrays, build, cuda, streams
 from .arrays import ndarray, on_device
-from .machine import DEFAULT_SHARED, KernelFault, allocate, launch, machine
+from .machine import DEFAULT_SHARED, KernelFault, allocate, bytes_at, launch, machine
 
 __all__ = ["RawKernel", "array", "asarray", "asnumpy", "cuda", "dot", "empty", "empty_like"]
 __all__ += ["get_array_module", "get_default_memory_pool", "lib", "ndarray"]
@@ -88,6 +88,7 @@ lib = SimpleNamespace(
 
 
 def empty(shape, dtype=float):
+    streams.refuse_capture(arrays.UNCAPTURED)
     return ndarray(allocate(shape, dtype))
 
 
@@ -155,4 +156,6 @@ class RawKernel:
         if shared_mem > self._shared_limit:
             raise KernelFault(f"{self.name}: {shared_mem} bytes of shared memory need an opt-in")
         buffers = [arrays.unwrap(argument) for argument in args if isinstance(argument, ndarray)]
-        launch(self.code, self.name, grid, block, shared_mem, b"".join(map(_slot, args)), buffers)
+        how = self.code, self.name, grid, block, shared_mem, b"".join(map(_slot, args))
+        spans = [(buffer.ctypes.data, buffer.nbytes) for buffer in buffers]
+        streams.enqueue(lambda: launch(*how, [bytes_at(*span) for span in spans]), buffers)

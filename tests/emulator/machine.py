@@ -1,10 +1,12 @@
 """The emulated device: its limits, its guarded memory, its launches and what it has counted."""
 
+import bisect
 import contextlib
 import ctypes
 import math
 import mmap
 import os
+import weakref
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -36,8 +38,9 @@ class OutOfMemoryError(MemoryError):
 class Machine:
     """An H100's limits unless a test changes them, and the work asked of it so far.
 
-    `launches` counts our kernels, which `kernels` lists by name, and array operations. With
-    `interpret`, kernels run as NVRTC's PTX, and `traces` gets each launch's blocks' phases.
+    `launches` counts what the host submits: our kernels, which `kernels` lists by name, array
+    operations, products, copies, and graphs, which count once and in `replays` too.
+    With `interpret`, kernels run as NVRTC's PTX, and `traces` gets each launch's blocks' phases.
     With `watch`, blocks that touch the same memory are a fault: see conflicts.cpp.
     """
 
@@ -56,9 +59,12 @@ class Machine:
     watch: bool = bool(os.environ.get("GPUNET_EMULATOR_WATCH"))
     traces: list = field(default_factory=list)
     launches: int = 0
+    replays: int = 0
     transfers: int = 0
     synchronisations: int = 0
     kernels: Counter = field(default_factory=Counter)
+    unfinished: dict = field(default_factory=lambda: defaultdict(weakref.WeakSet))
+    """The allocations that each stream has used since it was last waited for."""
 
     def reset(self, **limits):
         """Zero the counts and set the limits."""
@@ -66,6 +72,9 @@ class Machine:
 
 
 machine = Machine()
+
+_living, _mapped = weakref.WeakValueDictionary(), []
+"""The allocations by the address of their pages, and all such addresses in order."""
 
 
 class Allocation:
@@ -82,6 +91,7 @@ class Allocation:
         machine.opened.add(self.device)
         self.spare = self.pool[self.room]
         self.pages, address = self.mapping = self.spare.pop() if self.spare else self.map()
+        _living[address] = self
         self.start = PAGE + self.room - (size + 15) // 16 * 16
         poisoned = self.room if size < SPARSE else 2 * PAGE
         for at in {PAGE, PAGE + self.room - poisoned}:
@@ -98,7 +108,14 @@ class Allocation:
         address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
         for guard in (address, address + PAGE + self.room):
             ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(PAGE), 0)
+        bisect.insort(_mapped, address)
         return pages, address
+
+    def bytes_at(self, address, size):
+        start = address - self.__array_interface__["data"][0]
+        if not 0 <= start <= self.size - size:
+            raise KernelFault(f"{size} bytes at {address:#x} lie outside a buffer")
+        return np.asarray(self)[start : start + size]
 
     def margins_intact(self):
         margins = self.pages[PAGE : self.start] + self.pages[self.start + self.size : -PAGE]
@@ -127,6 +144,14 @@ def allocation_of(array):
     return array
 
 
+def bytes_at(address, size):
+    """So many bytes of the one Allocation that they must lie in."""
+    for pages in reversed(_mapped[: bisect.bisect(_mapped, address)]):
+        if allocation := _living.get(pages):
+            return allocation.bytes_at(address, size)
+    raise KernelFault(f"{address:#x} lies outside a buffer")
+
+
 @contextlib.contextmanager
 def watching(arrays):
     """Give conflicts.cpp a blank history for each element of these arrays' allocations."""
@@ -147,18 +172,13 @@ def launch(source, name, grid, block, shared, slots, arrays):
     grid, block = ([max(n, 1) for n in (*sizes, 1, 1)[:3]] for sizes in (grid, block))
     if math.prod(block) > 1024 or block[2] > 64 or max(grid[1:]) > 65535:
         raise KernelFault(f"{name}: invalid grid {grid} or block {block}")
-    if machine.launches >= machine.fails_after:
-        raise CUDARuntimeError("cudaErrorLaunchTimeout: the launch timed out and was terminated")
-    if any(allocation_of(array).device != machine.current for array in arrays):
-        raise KernelFault(f"{name}: an argument is on another GPU")
-    machine.launches += 1
     machine.kernels[name] += 1
     if machine.interpret:
         machine.traces.append(ptx.launch(source, name, grid, block, shared, slots, arrays))
         return
     entry = build.load(source, machine.watch)[f"emulator_entry_{name}"]
     sizes = (ctypes.c_uint * 6)(*grid, *block)
-    seed = machine.launches * 0x9E3779B97F4A7C15 % 2**64
+    seed = machine.kernels.total() * 0x9E3779B97F4A7C15 % 2**64
     limit = machine.shared_memory if shared else DEFAULT_SHARED
     run = build.scheduler().emulator_launch
     with watching(arrays if machine.watch else []):

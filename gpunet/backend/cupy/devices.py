@@ -117,7 +117,7 @@ def _install(newest: int = 13) -> str:
     suitable = [f"cupy-cuda{major}x" for major in range(newest, OLDEST_DRIVER // 1000 - 1, -1)]
     present = _cupy_builds()
     build = next((name for name in suitable if name in present), suitable[0])
-    install = f'pip install "{build}[ctk]>=14"'
+    install = f'pip install "{build}[ctk]>=14.3"'
     if present in ([], [build]):
         return install
     return f"pip uninstall -y {' '.join(present)} && {install}"

@@ -4,15 +4,14 @@ import atexit
 import ctypes
 import gc
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext, suppress
 from functools import cache
 from types import TracebackType
 
 from gpunet.errors import CudaError
 
-# By name: importing the last one loads cuBLAS, which may be what is missing.
-_CUDA_ERRORS = ("CUDARuntimeError", "CUDADriverError", "CUBLASError")
+# By name: importing the last two loads cuBLAS, which may be what is missing.
+_CUDA_ERRORS = ("CUDARuntimeError", "CUDADriverError", "CUBLASError", "cuBLASError")
 
 
 def library() -> ctypes.CDLL:
@@ -26,31 +25,44 @@ def has_context(index: int) -> bool:
     return bool(active.value)
 
 
-@contextmanager
-def selected(index: int) -> Iterator[None]:
+class Selected:
     """Within this, CuPy works on GPU `index`, and a CUDA error becomes a `CudaError`.
 
     Selecting a GPU opens it, which takes memory there or fails if another job owns it. So, unlike
     CuPy's `Device`, this goes back to the earlier GPU only if that is open already.
     """
-    runtime = sys.modules["cupy"].cuda.runtime
-    try:
-        earlier = runtime.getDevice()
-        if earlier != index:
-            runtime.setDevice(index)
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+
+    def __enter__(self) -> None:
+        runtime, self._earlier = sys.modules["cupy"].cuda.runtime, self._index
         try:
-            yield
-        finally:
-            if earlier != index and has_context(earlier):
-                runtime.setDevice(earlier)
-    except RuntimeError as error:
-        if type(error).__name__ not in _CUDA_ERRORS:
+            self._earlier = runtime.getDevice()
+            if self._earlier != self._index:
+                runtime.setDevice(self._index)
+            self._prepare()
+        except BaseException as error:
+            self.__exit__(None, error, None)
             raise
-        _silence_destructors()
-        raise CudaError(
-            f"gpu:{index} failed ({summary(error)}). Check it with nvidia-smi, and resume or "
-            "start again in a new process."
-        ) from error
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self._earlier != self._index and has_context(self._earlier):
+            with suppress(RuntimeError) if error else nullcontext():
+                sys.modules["cupy"].cuda.runtime.setDevice(self._earlier)
+        if error:
+            self._explain(error)
+
+    def _prepare(self) -> None:
+        """What a subclass does once the GPU is selected."""
+
+    def _explain(self, error: BaseException) -> None:
+        if type(error).__name__ in _CUDA_ERRORS:
+            _silence_destructors()
+            raise CudaError(
+                f"gpu:{self._index} failed ({summary(error)}). Check it with nvidia-smi, and "
+                "resume or start again in a new process."
+            ) from error
 
 
 def summary(error: BaseException) -> str:

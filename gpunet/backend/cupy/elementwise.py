@@ -12,14 +12,13 @@ from typing import Any, Self
 import numpy as np
 
 from gpunet.backend.base import Array
-from gpunet.backend.cupy.kernels import C_TYPES
+from gpunet.backend.cupy.kernels import C_NAMES
 from gpunet.backend.geometry import Shape
 
 _AXES = 4
 """A kernel walks so many, or a multiple."""
 
 _MOST_STEPS = 24
-_C_NAMES = {np.dtype(scalar): name for name, scalar in C_TYPES.items()}
 
 
 @dataclass(frozen=True)
@@ -125,7 +124,7 @@ class Chain:
         and written at most once."""
         number = {view: n for n, view in enumerate(self.views)}
         constants = [f"c{n}" for n in range(len(self.constants))]
-        parameters = [f"{_C_NAMES[view.dtype]}* a{n}" for view, n in number.items()]
+        parameters = [f"{C_NAMES[view.dtype]}* a{n}" for view, n in number.items()]
         parameters += [f"float {name}" for name in constants]
         lines = ["const Element element(layout);", "if (!element.exists) return;"]
         known = set()
@@ -134,7 +133,7 @@ class Chain:
                 if view not in known:
                     n = number[view]
                     value = f" = a{n}[element.in({n})]" if view in step.operands else ""
-                    lines.append(f"{_C_NAMES[view.dtype]} x{n}{value};")
+                    lines.append(f"{C_NAMES[view.dtype]} x{n}{value};")
                     known.add(view)
             names = [
                 f"x{number[x]}" if isinstance(x, View) else constants.pop(0) for x in step.operands

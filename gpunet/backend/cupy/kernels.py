@@ -23,7 +23,9 @@ C_TYPES = {
     "unsigned": np.uint32,
     "long long": np.int64,
     "unsigned char": np.uint8,
+    "void": np.void,
 }
+C_NAMES = {np.dtype(scalar): name for name, scalar in C_TYPES.items()}
 INCLUDE = re.compile(r'#include "(.+)"')
 
 
@@ -72,7 +74,7 @@ class Parameter:
             return self.scalar(operator.index(value))  # NumPy refuses one that is out of range.
         if value is None:
             return np.uint64(0)
-        if isinstance(value, np.ndarray) or value.dtype != self.scalar:
+        if isinstance(value, np.ndarray) or self.scalar not in (np.void, value.dtype.type):
             raise TypeError(f"{self.name} must be a device array of {self.scalar.__name__}.")
         if not value.flags.c_contiguous:
             raise TypeError(f"{self.name} must be contiguous.")

@@ -1,18 +1,21 @@
 """The primitives on a GPU, as launches whose arguments are checked once, when they are recorded.
 
 A convolution is im2col and one large cuBLAS product. One with a connection table has kernels of
-its own, which compute the listed pairs of maps only. Element-wise work is joined into chains.
+its own, which compute the listed pairs of maps only. Element-wise work is joined into chains, and
+all that lies between two calls of a user's code into one CUDA graph.
 """
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpunet.backend.base import Array
 from gpunet.backend.cupy.elementwise import Chain, Step, View
+from gpunet.backend.cupy.graphs import Replay
+from gpunet.backend.cupy.products import WORKSPACE_BYTES, Operand, Product
 from gpunet.backend.geometry import Geometry, Shape
 from gpunet.errors import LimitError
 
@@ -21,11 +24,15 @@ if TYPE_CHECKING:
 
 THREADS = 256
 REDUCTIONS = '#include "array/reductions.cu"'
+TAKE = '#include "array/take.cu"'
 LOWER = "Lower the batch size (--batch-size), or use a smaller network or the CPU."
 
 _WARP = 32
 _MOST_ELEMENTS = 2**31 - THREADS
 """Of one buffer: the kernels count in 32 bits."""
+
+_LONGEST_SERIAL_SUM = 64
+"""Two axes with more terms than this are not left to one thread."""
 
 _WINDOWS_PER_UNIT = 8
 """A matrix of windows may be this many times a full micro-batch. Past that, none is made."""
@@ -40,18 +47,19 @@ class Launches:
 
     def __init__(self, backend: "GpuBackend") -> None:
         self.backend, self.xp = backend, backend.xp
-        self.calls: list[Callable[[], object]] = []
+        self._calls: list[Callable[[], object]] = []
         self._chain = Chain()
         self._columns: dict[tuple[int, Geometry], tuple[Array, Array]] = {}
 
     def run(self) -> None:
         self._end_chain()
-        for call in self.calls:
+        for call in self._calls:
             call()
 
-    def record(self, function: Callable[..., object], *args: Any, **keywords: Any) -> None:
+    def call(self, function: Callable[..., object], *arguments: Any) -> None:
+        """Python code, which may do anything, and so runs anew every time."""
         self._end_chain()
-        self.calls.append(partial(function, *args, **keywords))
+        self._calls.append(partial(function, *arguments))
 
     def zeros(self, shape: Shape, dtype: str = "float") -> Array:
         """A buffer that is zeroed now, not at every run."""
@@ -80,16 +88,25 @@ class Launches:
         return self.apply("copy", x, out=self.zeros(x.shape, x.dtype.name))
 
     def matmul(self, a: Array, b: Array, out: Array) -> Array:
-        self.record(self.xp.matmul, a, b, out=out)
+        a, b = (x if Operand.of(x) else self.contiguous(x) for x in (a, b))
+        self._record(Product(self.xp, a, b, out, self._workspace))
         return out
 
     def take(self, source: Array, places: Array, out: Array) -> Array:
-        self.record(self.contiguous(source).take, self.contiguous(places), 0, out)
+        bits, places = f"u{out.itemsize}", self.contiguous(places)
+        arguments = self.contiguous(source).view(bits), places, out.view(bits), out.size
+        self._launch(TAKE, f"take_{out.itemsize}", out.size, *arguments)
         return out
 
     def reduce(self, how: str, a: Array, axes: Shape, out: Array) -> Array:
         """The "sum" or the "max". Two axes at a time at most, which leaves many sums to share."""
-        first = axes[-2] if axes[-2:-1] == (axes[-1] - 1,) else axes[-1]
+        first = axes[-1]
+        if axes[-2:-1] == (first - 1,):
+            terms, innermost = (
+                a.shape[first - 1] * a.shape[first],
+                math.prod(a.shape[first + 1 :]) == 1,
+            )
+            first -= innermost or terms <= _LONGEST_SERIAL_SUM
         rest, before, after = axes[: axes.index(first)], a.shape[:first], a.shape[axes[-1] + 1 :]
         part = self.zeros(before + after) if rest else out
         length, inner = a.size // part.size, math.prod(after)
@@ -109,6 +126,7 @@ class Launches:
         return out
 
     def convolve(self, x: Array, weight: Array, geometry: Geometry, out: Array) -> Array:
+        weight = self.contiguous(weight)
         if weight.ndim > 3:
             y = self.zeros(_by_position(out).shape)
             self.matmul(
@@ -146,7 +164,7 @@ class Launches:
         return out
 
     def input_gradient(self, weight: Array, dy: Array, geometry: Geometry, out: Array) -> Array:
-        dy, samples = self.contiguous(dy), dy.shape[3]
+        weight, dy, samples = self.contiguous(weight), self.contiguous(dy), dy.shape[3]
         if weight.ndim == 3 and not self._lowers(geometry, samples):
             table = self._integers(*geometry.readers, geometry.links[:, 0])
             units = math.prod(out.shape[:3])
@@ -201,7 +219,18 @@ class Launches:
 
     def _launch(self, source: str, name: str, threads: int, *arguments: Any) -> None:
         kernel = self.backend.kernel(source, name).bind(*arguments)
-        self.record(kernel, (math.ceil(threads / THREADS),), (THREADS,))
+        self._record(partial(kernel, math.ceil(threads / THREADS), THREADS))
+
+    def _record(self, launch: Callable[[], None]) -> None:
+        self._end_chain()
+        if not self._calls or not isinstance(replay := self._calls[-1], Replay):
+            self._calls.append(replay := Replay(self.xp))
+        replay.calls.append(launch)
+
+    @cached_property
+    def _workspace(self) -> Array:
+        """For cuBLAS; smaller on a small GPU."""
+        return self.xp.empty(min(WORKSPACE_BYTES, self.backend.memory >> 19 << 8), np.uint8)
 
     def _end_chain(self) -> None:
         if self._chain.steps:

@@ -15,7 +15,7 @@ def lower(
     for node in lowering.nodes:
         lowering.values[node] = lowering.value(node)
     for target, value in assignments:
-        if value.unshaped not in lowering.in_place:
+        if lowering.in_place.get(value.unshaped) is not target:
             launches.apply("copy", lowering.values[value], out=locate(target, arrays))
     return launches.run
 
@@ -29,7 +29,8 @@ class _Lowering:
         self._arrays, self._launches = arrays, launches
         self.nodes = in_order(value for _, value in assignments)
         self.values: dict[Tensor, Array] = {}
-        self.in_place: set[Tensor] = set()
+        self.in_place: dict[Tensor, Tensor] = {}
+        """The results that lie in a target already, and in which."""
         self._targets = {value.unshaped: target for target, value in assignments}
         reads = [x for node in self.nodes if node.op not in VIEWS for x in node.operands]
         self._readers = Counter(map(_memory, [*reads, *(value for _, value in assignments)]))
@@ -66,7 +67,7 @@ class _Lowering:
                 launches.apply("copy", x, out=interior(node, out))
                 return out
             case "call", _:
-                launches.record(node.detail, out, *operands)
+                launches.call(node.detail, out, *operands)
                 return out
         raise NotImplementedError(f"The CuPy back end lacks {node.op}.")
 
@@ -75,7 +76,7 @@ class _Lowering:
         if target is not None and node.op != "pad" and not self._readers[_memory(target)]:
             over = [x for x in node.operands if _memory(x) == _memory(target)]
             if not over or (own and all(x.op == "argument" for x in over)):
-                self.in_place.add(node)
+                self.in_place[node] = target
                 return locate(target, self._arrays).reshape(node.shape)
         for x in node.operands if own else ():
             spent = x.unshaped.op not in {*LEAVES, *VIEWS, "pad"} and not self._readers[_memory(x)]

@@ -1,8 +1,8 @@
 """The fused engine: whole steps in one or two launches, for networks that fit shared memory."""
 
 import copy
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -40,6 +40,7 @@ class FusedEngine(Engine):
             CONNECTIONS_PER_LAUNCH, network.connections + _SAMPLE_OVERHEAD
         )
         self.kernel = cache(self._compile)
+        self._inference = lru_cache(256)(self._inference_launches)
         self._weights = self.zeros(self.layout.size)
         self._loaded: Array = None
 
@@ -58,14 +59,9 @@ class FusedEngine(Engine):
     def outputs(self, transform: InputTransform, inputs: Array) -> Array:
         inputs, count = self.backend.put(inputs), len(inputs)
         outputs = self.backend.xp.empty((count, self.network.outputs), np.float32)
-        infer = self.kernel("infer", source.input_transform(self.layout, transform, inputs.dtype))
-        infer = infer.bind(
-            self._weights, inputs.view(np.uint8), transform.scale, transform.offset, outputs
-        )
-        most = self.samples_per_block * self.multiprocessors
-        for first in range(0, count, most):
-            size = min(most, count - first)
-            infer(min(size, self.multiprocessors), self.layout.threads, first, size)
+        limits = self.multiprocessors, self.samples_per_block
+        for infer, blocks in self._inference(transform, inputs.dtype, count, *limits):
+            infer(blocks, self.layout.threads, self._weights, inputs, outputs)
         return outputs
 
     def gradients(
@@ -85,6 +81,15 @@ class FusedEngine(Engine):
 
     def zeros(self, *shape: int) -> Array:
         return self.backend.xp.zeros(shape, np.float32)
+
+    def _inference_launches(
+        self, transform: InputTransform, stored: Any, count: int, blocks: int, per_block: int
+    ) -> list[tuple[Kernel, int]]:
+        """Each with its blocks. Only the arrays are left to give."""
+        infer = self.kernel("infer", source.input_transform(self.layout, transform, stored))
+        infer, most = infer.bind(transform.scale, transform.offset), blocks * per_block
+        sizes = {first: min(most, count - first) for first in range(0, count, most)}
+        return [(infer.bind(first, size), min(size, blocks)) for first, size in sizes.items()]
 
     def _compile(self, name: str, *definitions: str) -> Kernel:
         shared = 0 if name == "update" else self.layout.shared_bytes
@@ -107,6 +112,9 @@ class FusedTrainer(Trainer):
         return self._engine.layout.unpack(to_host(self._states[model]))
 
     def run(self, steps: Sequence[Steps]) -> list[float]:
+        return self.start(steps)()
+
+    def start(self, steps: Sequence[Steps]) -> Callable[[], list[float]]:
         engine, job = self._engine, self._job
         samples, warps = np.stack([own.samples for own in steps]), None
         if job.warp_terms:
@@ -119,7 +127,7 @@ class FusedTrainer(Trainer):
             chunk.one_by_one(self._optimizer, engine.backend.put(coefficients))
         else:
             chunk.in_batches(self._optimizer, engine.backend.put(coefficients), job.batch_size)
-        return chunk.summed_losses()
+        return chunk.summed_losses
 
 
 class Chunk:
@@ -152,7 +160,7 @@ class Chunk:
             source.loss(engine.layout, loss, classes),
         )
         self._arguments: tuple[Any, ...] = (
-            *(states, inputs.view(np.uint8), transform.scale, transform.offset),
+            *(states, inputs, transform.scale, transform.offset),
             *((targets, None) if classes else (None, targets)),
             put(samples.astype(np.int32, copy=False)),
             put(keys.astype(np.int32, copy=False)) if engine.network.has_dropout else None,

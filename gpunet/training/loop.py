@@ -88,13 +88,19 @@ def train(
     chunk = _chunk_size(engine, job, len(runs), inputs[0].nbytes if streamed else 0)
     order = lru_cache(len(runs))(lambda model, epoch: _order(runs[model], count, epoch))
 
-    while position < runs[0].recipe.epochs * count and not all(run.diverged for run in runs):
+    def draw(position: int) -> list[Steps]:
         epoch, start = divmod(position, count)
         stop = min(start + chunk, count)
-        steps = [
+        return [
             _steps(run, transform, order(model, epoch * run.recipe.reshuffle), epoch, start, stop)
             for model, run in enumerate(runs)
         ]
+
+    end, ahead = runs[0].recipe.epochs * count, None
+    while position < end and not all(run.diverged for run in runs):
+        epoch, start = divmod(position, count)
+        steps = ahead or draw(position)
+        position += len(steps[0].samples)
         with backend.active(), np.errstate(all="ignore"):
             if start == 0 and isinstance(job.optimizer, LevenbergMarquardt):
                 for model, run in enumerate(runs):
@@ -105,9 +111,10 @@ def train(
                 trainer.set_data(take(inputs, rows.ravel()), targets[rows.ravel()])
                 local = np.arange(rows.size, dtype=np.int32).reshape(rows.shape)
                 steps = [replace(each, samples=own) for each, own in zip(steps, local, strict=True)]
-            losses = trainer.run(steps)
+            wait = trainer.start(steps)
+            ahead = draw(position) if position < end else None  # while a GPU works
+            losses = wait()
             states = [trainer.state(model) for model in range(len(runs))]
-        position += stop - start
         runs = [
             _advanced(run, state, position, loss + (run.loss if start else 0))
             for run, state, loss in zip(runs, states, losses, strict=True)

@@ -68,6 +68,7 @@ class Training(Command):
         x, y = self.case.data()
         self.store(x_train=x[:samples], y_train=y[:samples], x_test=x[:16], y_test=y[:16])
         settings = f"--recipe fast --schedule constant --lr {RATE} --distort 0 --epochs {epochs}"
+        settings += " --keep-best 0 --class-weights none"
         files = "--from start.safetensors --out end.safetensors"
         printed, whole = self.call(
             "train", *settings.split(), *files.split(), "--batch-size", self.case.batch

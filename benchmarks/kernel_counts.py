@@ -27,7 +27,7 @@ from gpunet.losses import CrossEntropy, Map
 from gpunet.optimizers import Adam, LevenbergMarquardt
 
 TRANSFORM = InputTransform(networks.MNIST_SHAPE, 1.275 / 255, -0.1)
-BATCH = 64
+BATCH, LARGE_BATCH = 64, 1024
 SCHEDULERS, REGISTERS, MAX_WARPS, SHARED_BYTES = 4, 65_536, 64, 228 * 1024
 L2_BYTES_PER_CYCLE, CYCLES_PER_MICROSECOND = 40, 1_750  # Assumed, for the estimate alone.
 
@@ -120,6 +120,12 @@ def floor(phase):
     return int(max(issue, phase.wavefronts, phase.global_bytes / L2_BYTES_PER_CYCLE))
 
 
+def floor_without_idle_lanes(phase):
+    """If the same work filled every warp, and all schedulers alike."""
+    issue = phase.busy_lanes / ptx.WARP / SCHEDULERS
+    return int(max(issue, phase.wavefronts, phase.global_bytes / L2_BYTES_PER_CYCLE))
+
+
 def main(name="lenet5"):
     network = networks.named(name)
     loss = Map(0.1) if network.gives_distances else CrossEntropy()
@@ -143,9 +149,19 @@ def main(name="lenet5"):
     ]
     table(f"One step at batch {BATCH}, Adam", ["launch", "blocks", *header], rows)
 
+    share = -(-LARGE_BATCH // engine.multiprocessors)
+    one_block = engine.limited(1, engine.samples_per_block)
+    (block,), _ = trace(one_block, Job(TRANSFORM, loss, Adam(), share), share)
+    first, later = block[: len(names)], block[len(names) : 2 * len(names)]
+    rows = [("its first sample", *counts(first)), ("each later one", *counts(later))]
+    table(f"One block at batch {LARGE_BATCH:,}, which takes {share} samples", ["", *header], rows)
+
     floors = {
         "a step at batch 1": sum(map(floor, step)),
         f"the first launch at batch {BATCH}": sum(map(floor, launches[0][0])),
+        f"the first launch at batch {LARGE_BATCH:,}": sum(map(floor, block)),
+        "that launch, if it found the weights loaded": share * sum(map(floor, later)),
+        "that launch, if no lane were idle": sum(map(floor_without_idle_lanes, block)),
     }
     rows = [(what, n, f"{n / CYCLES_PER_MICROSECOND:.1f}") for what, n in floors.items()]
     table("ESTIMATE: floors that leave out all latency", ["", "cycles", "microseconds"], rows)

@@ -73,7 +73,7 @@ class Model(Predictor):
         )
         self.engines, self._place = Engines(self.network, device, engine), (device, engine)
         self._lock = ForkSafeLock()  # the engines' buffers serve one call at a time
-        self._resident = Resident(self.state, self.engines)
+        self._resident: Resident | None = None
 
     def __repr__(self) -> str:
         network, epochs = self.network, len(self.state.history)
@@ -196,7 +196,7 @@ class Model(Predictor):
         y, shape = None, self.state.network.output_shape
         if type(samples) is not np.ndarray:
             with self._lock:
-                if self._resident.state is not self.state:
+                if not self._resident or self._resident.state is not self.state:
                     self._resident = Resident(self.state, self.engines)
                 y = self._resident.outputs(samples, input_range)
         if y is None:

@@ -153,7 +153,7 @@ class _Passes:
         assignments = [(argument(f"result{n}", x.shape), x) for n, x in enumerate(rows)]
         self._backend, self._arrays = backend, {"state0": parameters}
         # Blank rows matter where they are summed, since 0 * NaN is NaN, and to a user's layer.
-        self._fills_up = backward or any(type(x) not in BUILT_IN for x in network.layers)
+        self._fills_up = bool(backward) or any(type(x) not in BUILT_IN for x in network.layers)
         if backward:
             summed = network.parameters + network.statistics
             self._arrays["gradient"] = self.gradient = backend.zeros((summed,))

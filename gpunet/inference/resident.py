@@ -47,11 +47,12 @@ class Resident:
             return None
         kind = samples.dtype, valid_range(stated)
         layout = kind, samples.shape, samples.strides, samples.data.device_id
-        if not (route := self._routes.get(layout) or self._route(scaling, samples, kind[1])):
+        known = self._routes.get(layout)
+        if not (route := known or self._route(scaling, samples, kind[1])):
             return None
         engine, arranged, convert, parts = route
         with engine.backend.active():
-            if first := kind not in self._checked:
+            if first := not known and kind not in self._checked:
                 prediction.Inputs.of(self.state, samples, stated)
             engine.load(self.state.folded_vector)
             samples = samples if arranged else arrange(samples, scaling.shape)
@@ -66,7 +67,7 @@ class Resident:
             if first:
                 prediction.require_finite(y.get())
                 self._checked.add(kind)
-        if len(self._routes) < _KEPT_ROUTES:
+        if not known and len(self._routes) < _KEPT_ROUTES:
             self._routes[layout] = route
         return y
 

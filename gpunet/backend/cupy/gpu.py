@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, lru_cache
 from threading import get_ident
 from typing import Any
 
@@ -90,10 +90,12 @@ class GpuBackend(Backend):
         rescale = self.kernel(rescale_source(given), "rescale")
         rescale = rescale.bind(*constants, channels, values // channels)
 
+        sized = lru_cache(rescale.bind)
+
         def rescaled(x: Array) -> Array:
             x = self.put(x if x.dtype == given else x.astype(given))
             rows = self.xp.empty((len(x), values), np.float32)
-            rescale(-(-x.size // THREADS), THREADS, x.size, x, rows)
+            sized(x.size)(-(-x.size // THREADS), THREADS, x, rows)
             return rows
 
         return rescaled

@@ -74,7 +74,8 @@ class Parameter:
             return self.scalar(operator.index(value))  # NumPy refuses one that is out of range.
         if value is None:
             return np.uint64(0)
-        if isinstance(value, np.ndarray) or self.scalar not in (np.void, value.dtype.type):
+        typed = self.scalar is np.void or value.dtype == self.scalar
+        if not typed or isinstance(value, np.ndarray):
             raise TypeError(f"{self.name} must be a device array of {self.scalar.__name__}.")
         if not value.flags.c_contiguous:
             raise TypeError(f"{self.name} must be contiguous.")

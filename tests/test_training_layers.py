@@ -85,6 +85,14 @@ def test_inference_folds_batch_normalisation_and_leaves_dropout_out():
     assert model.outputs(X[:1]) == pytest.approx(model.outputs(X)[:1], abs=1e-5)
 
 
+def test_a_bias_that_batch_normalisation_undoes_stays_at_zero():
+    layers = [Conv(3, 3, name="a"), MaxPool(), BatchNorm(activation="relu", name="b"), BatchNorm()]
+    model = Model(Network((2, 8, 8), [*layers, Dense(3)]), scaling="none")
+    model.fit(X, LABELS, epochs=2)
+    assert not model.parameters["a.bias"].any()
+    assert model.parameters["b.bias"].all()
+
+
 def test_frozen_statistics_are_used_and_stay():
     net, labels = network(), LABELS.astype(np.int32)
     start, engine = net.initial(RANDOM)[None], ArrayEngine(net, CpuBackend())

@@ -28,7 +28,7 @@ from gpunet.core.network import Network
 from gpunet.core.scaling import InputTransform
 from gpunet.engines.warp import toned, warp
 from gpunet.errors import SettingError
-from gpunet.layers import BatchNorm, Conv, Dense
+from gpunet.layers import AvgPool, BatchNorm, Conv, Dense, GlobalAvgPool, MaxPool, Subsample
 from gpunet.layers.activations import ACTIVATIONS
 from gpunet.layers.base import LayerContext, Training, flatten, unflatten
 from gpunet.layers.normalisation import MOMENTUM
@@ -124,9 +124,11 @@ class Backward:
             backward = layer.record_curvature if curvature else layer.record_backward
             dy, gradients = backward(context, saved, dy)
             # The mean's removal undoes a bias. Adam would blow its gradient's rounding error up.
-            if centred and type(layer) in (Conv, Dense) and not layer.activation:
+            centred &= not layer.activation
+            if centred and type(layer) in (Conv, Dense, Subsample, BatchNorm):
                 gradients["bias"] = number(0).broadcast_to(*gradients["bias"].shape)
-            centred = isinstance(layer, BatchNorm) and "running_mean" in gradients
+            centred &= type(layer) in (MaxPool, AvgPool, GlobalAvgPool)  # which pass a bias on
+            centred |= isinstance(layer, BatchNorm) and "running_mean" in gradients
             if layer.learns:
                 self.gradients |= {f"{stage.name}.{name}": g for name, g in gradients.items()}
 

@@ -29,9 +29,9 @@ from gpunet.sources import Material
 SEEDS = (0, 1, 2)
 
 
-def trained(material: Material, seed: int) -> gpunet.Model:
+def trained(material: Material, seed: int, network: str | None = None) -> gpunet.Model:
     """The model that `gpunet train` gives."""
-    model = gpunet.Model(material.untrained(material.suited_network, seed), seed=seed)
+    model = gpunet.Model(material.untrained(network or material.suited_network, seed), seed=seed)
     train = material.dataset.train
     model.fit(train.inputs, train.labels, groups=train.groups)
     return model
@@ -136,9 +136,10 @@ def bursts(files: Sequence[str]) -> None:
     for seed in SEEDS:
         random = np.random.default_rng(seed)
         train, test = burst_signals(1000, random), burst_signals(2000, random)
-        model = trained(Material(Dataset(train, test, (0, 1, 2))), seed)
-        rows.append([np.mean(model.predict(test.inputs) != test.labels)])
-    show("bursts", ("test error",), rows, ".2%")
+        material = Material(Dataset(train, test, (0, 1, 2)))
+        models = trained(material, seed), trained(material, seed, "mlp-300")
+        rows.append([np.mean(model.predict(test.inputs) != test.labels) for model in models])
+    show("bursts: test error", ("the default", "mlp-300"), rows, ".2%")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from gpunet.layers import (
     Conv,
     Custom,
     Dense,
+    Dropout,
     GlobalAvgPool,
     Layer,
     Local,
@@ -151,10 +152,13 @@ def mlp(
 def table_mlp(inputs: int, outputs: Classes, samples: int) -> Network:
     """Two ReLU layers of 64 to 256 units, about twice the root of the number of rows.
 
-    Small initial weights make it start from a smooth function.
+    Small initial weights make it start from a smooth function. The smallest has dropout too.
     """
     units = 2 ** min(max(round(math.log2(2 * math.sqrt(samples))), 6), 8)
-    hidden = [Dense(units, gain=0.5, activation="relu", name=name) for name in ("H1", "H2")]
+    hidden: list[Layer] = []
+    for n in (1, 2):
+        hidden.append(Dense(units, gain=0.5, activation="relu", name=f"H{n}"))
+        hidden += [Dropout(0.2, name=f"D{n}")] * (units == 64)
     return Network(inputs, [*hidden, Dense(_count(outputs), gain=0.5, name="OUTPUT")])
 
 

@@ -9,7 +9,7 @@ from examples import blobs, refusal, run
 from gpunet import Model, Network, load, networks, sweep
 from gpunet.data import Samples, hold_out
 from gpunet.errors import DataError, OtherRunError, SettingError
-from gpunet.layers import Dense
+from gpunet.layers import Dense, Dropout
 from gpunet.training import class_weights, recipes
 from gpunet.training.recipes import Problem
 
@@ -71,7 +71,7 @@ def test_a_run_resumes_with_the_same_function_and_no_other(tmp_path):
 @pytest.mark.parametrize(
     ("wanted", "weights"),
     [
-        ("auto", (1, 1, 20, 40, 1)),
+        ("auto", (1, 1, 20, 10, 1)),
         ("balanced", (1, 10, 20, 200, 1)),
         ("none", ()),
         ({"b": 2}, (1, 2, 1, 1, 1)),
@@ -182,4 +182,5 @@ def test_only_long_undistorted_runs_on_enough_data_give_samples_up(recipe, netwo
 @pytest.mark.parametrize(("rows", "units"), [(10, 64), (1000, 64), (4000, 128), (10**6, 256)])
 def test_a_tables_mlp_grows_with_its_rows(rows, units):
     stages = networks.named("mlp", (16,), 26, rows).stages
-    assert [stage.output for stage in stages] == [(units,), (units,), (26,)]
+    assert [stage.output for stage in stages if stage.parameters] == [(units,), (units,), (26,)]
+    assert any(isinstance(stage.layer, Dropout) for stage in stages) == (rows < 2000)

@@ -14,8 +14,8 @@ ClassWeights = str | Mapping[Any, float] | Sequence[float]
 RARE = 0.1
 """A class is rare below this share of the largest one's samples."""
 
-FEWEST = 5
-"""Fewer samples than this would only be learnt by heart, so they count as this many."""
+MOST = 10
+"""The highest weight, for each sample of the class: a stray file or two must not fill an epoch."""
 
 
 def settled(wanted: ClassWeights, counts: Mapping[Any, int]) -> tuple[float, ...]:
@@ -30,11 +30,12 @@ def settled(wanted: ClassWeights, counts: Mapping[Any, int]) -> tuple[float, ...
     if not counts:
         raise SettingError("Only classes can be weighted, and the targets are quantities.")
     sizes = np.array(list(counts.values()))
+    even = np.where(sizes > 0, sizes.max() / np.maximum(sizes, 1), 1)
     if rule == "auto":
         rare = (sizes > 0) & (sizes < RARE * sizes.max())
-        weights = np.where(rare, sizes.max() / np.maximum(sizes, FEWEST), 1)
+        weights = np.where(rare, np.minimum(even, MOST * sizes), 1)
     elif rule == "balanced":
-        weights = np.where(sizes > 0, sizes.max() / np.maximum(sizes, 1), 1)
+        weights = even
     else:
         weights = np.array([number("A class weight", each, 0) for each in _given(wanted, counts)])
     if not weights @ sizes:

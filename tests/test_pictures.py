@@ -154,7 +154,7 @@ def test_an_unnamed_folder_is_judged_by_its_pictures(tmp_path):
         ("a", train.inputs[:60], train.labels[:60], "strokes", (1, 28, 28)),
         ("b", *garments(40), "plain", (1, 28, 28)),
         ("c", *photos(12), "strokes", (1, 28, 28)),
-        ("d", big, garments(12)[1], "plain", (1, 28, 28)),
+        ("d", big, garments(12)[1], "plain", (1, 45, 48)),
     ]:
         material = sources.for_training(folder(tmp_path / name, images, labels))
         assert (material.preparation, material.sample_shape) == (wanted, shape), name
@@ -167,7 +167,7 @@ def test_strokes_keep_their_colour_where_it_is_the_class(tmp_path):
     mask, inks = np.pad(pages.stroke(*digits(0), 70, 5), 20), [(200, 30, 30), (30, 30, 200)]
     images = [pages.photo(mask, inks[i % 2]) for i in range(8)]
     material = sources.for_training(folder(tmp_path, images, ["red", "blue"] * 4))
-    assert (material.preparation, material.sample_shape) == ("plain", (3, 32, 32))
+    assert (material.preparation, material.sample_shape) == ("plain", (3, 48, 43))
 
 
 def test_training_fine_tuning_eval_and_predict_prepare_alike(tmp_path):

@@ -110,6 +110,12 @@ def test_missing_cupy_names_the_build_for_the_driver(monkeypatch, driver, build)
     assert_refused(f"CuPy, which is not installed. Run: pip install .cupy-{build}")
 
 
+@pytest.mark.parametrize("version", ["9.6.0", "13.6.0", "14.2.0rc1"])
+def test_an_old_cupy_is_named_as_the_cause(cupy, monkeypatch, version):
+    monkeypatch.setattr(cupy, "__version__", version)
+    assert_refused(rf"CuPy {version} is too old: gpunet needs 14\.3\. Run: .*\[ctk\]>=14\.3")
+
+
 def test_a_driver_from_before_cuda_12(monkeypatch):
     monkeypatch.setattr(devices, "driver_version", lambda: 11080)
     assert_refused(r"CUDA 11\.8, which is too old.*Update the driver")

@@ -11,7 +11,7 @@ from .machine import DEFAULT_SHARED, KernelFault, allocate, bytes_at, launch, ma
 
 __all__ = ["RawKernel", "array", "asarray", "asnumpy", "cuda", "dot", "empty", "empty_like"]
 __all__ += ["get_array_module", "get_default_memory_pool", "lib", "ndarray"]
-__version__ = "14.0.0+emulator"
+__version__ = "14.3.0+emulator"
 
 DTYPES = ["bool_", "dtype", "float32", "float64", "int32", "int64", "intp", "uint8", "uint64"]
 UFUNCS = [

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from gpunet.backend.cupy.gpu import GpuBackend
 
 OLDEST_DRIVER = 12000
+OLDEST_CUPY = "14.3"
 
 
 def driver_version() -> int:
@@ -92,7 +94,15 @@ def _cupy() -> Any:
         absent = error.name == "cupy"
         cause = "is not installed" if absent else f"does not load ({summary(error)})"
         raise DeviceError(f"The GPU needs CuPy, which {cause}. Run: {_install()}") from error
+    if _release(cupy.__version__) < _release(OLDEST_CUPY):
+        raise DeviceError(
+            f"CuPy {cupy.__version__} is too old: gpunet needs {OLDEST_CUPY}. Run: {_install()}"
+        )
     return cupy
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]
 
 
 def _diagnosis(error: Exception) -> str:
@@ -117,7 +127,7 @@ def _install(newest: int = 13) -> str:
     suitable = [f"cupy-cuda{major}x" for major in range(newest, OLDEST_DRIVER // 1000 - 1, -1)]
     present = _cupy_builds()
     build = next((name for name in suitable if name in present), suitable[0])
-    install = f'pip install "{build}[ctk]>=14.3"'
+    install = f'pip install "{build}[ctk]>={OLDEST_CUPY}"'
     if present in ([], [build]):
         return install
     return f"pip uninstall -y {' '.join(present)} && {install}"

@@ -25,7 +25,8 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
 PACKAGES = {"gpunet": "gpunet", "gpunet_cli": "cli", "gpunet_cuda": "cuda"}
-TESTS = ("test_gpu*.py", "test_fused*.py", "test_full_load.py", "test_bench.py")
+TAKES_GPU = re.compile(r'def \w+\([^)]*\bgpu(_command)?\b|usefixtures\("gpu"')
+"""A test or a fixture that asks for the GPU. Other files may need packages that are absent."""
 
 FIRST = "first"
 """The steps that every run begins with."""
@@ -82,7 +83,7 @@ def plan(data: str, out: Path) -> dict[str, list[Step]]:
 
     pytest: list[Any] = [python, "-m", "pytest", "-q", "-p", "gpu_check", "-p", "no:cacheprovider"]
     pytest += ["-n", "auto", "--maxprocesses", "4"] if find_spec("xdist") else []
-    pytest += sorted(file for pattern in TESTS for file in (ROOT / "tests").glob(pattern))
+    pytest += [x for x in sorted(ROOT.glob("tests/test_*.py")) if TAKES_GPU.search(x.read_text())]
     return {
         FIRST: [Step("check", [*gpunet, "check"], 60, shown=20), figure("data", 30)],
         "headline": [figure("99-percent", 60), figure("paper", 60), peers("lenet5", 370)],
@@ -91,7 +92,7 @@ def plan(data: str, out: Path) -> dict[str, list[Step]]:
             graphs("train", "convnet", "128", 200),
             graphs("infer", "convnet", "1 128", 290),
         ],
-        "tests": [Step("tests", pytest, 490, missing("pytest", "hypothesis"), shown=2)],
+        "tests": [Step("tests", pytest, 490, missing("pytest", "hypothesis", "psutil"), shown=2)],
         "sanitizer": [
             sanitizer("memcheck", "all", 170),
             # The array kernels have no shared memory and no barriers.

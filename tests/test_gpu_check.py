@@ -30,6 +30,12 @@ def test_parts_add_to_one_report_with_the_headline_first(tmp_path):
     assert steps == ["check", "data", "99-percent", "paper", "train-lenet5-peers", "tests"]
 
 
+def test_a_real_gpu_runs_the_tests_of_graphs_and_products_but_none_that_need_onnx(tmp_path):
+    files = {Path(word).name for word in check.plan("sample", tmp_path)["tests"][0].command}
+    assert {"test_host_work.py", "test_gpu_array_engine.py", "test_full_load.py"} <= files
+    assert "test_export.py" not in files
+
+
 @pytest.mark.parametrize("part", check.PARTS)
 def test_a_parts_limits_leave_every_step_its_time_within_ten_minutes(part, tmp_path):
     parts = check.plan("sample", tmp_path)

@@ -4,6 +4,7 @@ Each check is also shown a seeded fault, which it must find.
 """
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -83,6 +84,21 @@ def test_with_many_relus_only_the_last_step_moves_the_weights_but_the_first_is_c
     monkeypatch.setattr(ArrayTrainer, "run", with_a_wrong_first_sample)
     assert self_check.Trial(network, 75).difference(engine, 36) > 10 * self_check.TOLERANCE
     assert seen[0].tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(("wrong_runs", "passes"), [({0}, False), ({0, 1}, True)])
+def test_a_difference_is_excused_only_if_it_repeats_as_rounding_would(
+    monkeypatch, wrong_runs, passes
+):
+    engine, runs = ArrayEngine(Network(2, [Dense(3)]), CpuBackend(1, np.float64)), itertools.count()
+
+    def sometimes_wrong(trainer, steps, run=ArrayTrainer.run):
+        if trainer._engine is engine and next(runs) in wrong_runs:
+            steps[0].coefficients[:, 0] *= 2
+        return run(trainer, steps)
+
+    monkeypatch.setattr(ArrayTrainer, "run", sometimes_wrong)
+    assert (self_check._measure(engine, self_check.SAMPLES) <= self_check.TOLERANCE) == passes
 
 
 def test_a_small_fault_under_load_is_not_taken_for_tipped_units(monkeypatch):

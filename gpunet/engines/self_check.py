@@ -47,7 +47,8 @@ that this moves tip many others in the next step. So then the batches repeat a f
 only the last step moves the weights; the earlier gradients still show, in the optimizer's state."""
 
 _DRAWS = 10
-"""In a small layer one tipped ReLU is a large difference, but only a fault shows in every draw."""
+"""In a small layer one tipped ReLU is a large difference, but not in every draw. A race may spare
+some draws too. Unlike rounding, though, it comes out otherwise when a draw is repeated."""
 
 
 class Trial:
@@ -168,10 +169,16 @@ def _measure(engine: Engine, samples: int) -> float:
     if isinstance(engine, FusedEngine) and samples <= SAMPLES:
         engine = engine.limited(_BLOCKS, samples_per_block=2)
     count, least = samples + min(samples, SAMPLES) + 3, math.inf
+
+    def draw(seed: int) -> float:
+        return Trial(engine.network, count, seed).difference(engine, samples)
+
     for seed in range(_DRAWS):
-        least = min(least, Trial(engine.network, count, seed).difference(engine, samples))
-        if least <= TOLERANCE:
-            break
+        if (found := draw(seed)) <= TOLERANCE:
+            return found
+        if not math.isclose(found, draw(seed), rel_tol=TOLERANCE):
+            return found
+        least = min(least, found)
     return least
 
 

@@ -225,8 +225,8 @@ class Model(Predictor):
 
     def activations(self, samples: Any, *, input_range: Range | None = None) -> dict[str, Array]:
         """{layer: (samples, *its shape)}, after each layer's activation function."""
-        inputs, engine = self._inputs(samples, input_range), self.engines.array
-        with self._lock, engine.backend.active():
+        inputs = self._inputs(samples, input_range)
+        with self._lock, (engine := self.engines.array).backend.active():
             engine.load(self.state.vector)
             values = map(to_host, engine.activations(inputs.transform, inputs.stored()))
             stages = self.network.stages
@@ -251,8 +251,7 @@ class Model(Predictor):
         if isinstance(chosen, AbsentLoss):
             raise SettingError(f"A model file holds no code for {chosen.name}. Pass it as loss=.")
         loss = named_loss(chosen, self.network, classes)
-        engine = self.engines.pick(len(inputs))
-        with self._lock, engine.backend.active():
+        with self._lock, (engine := self.engines.pick(len(inputs))).backend.active():
             engine.load(state.vector)
             mean, vector = engine.gradients(
                 inputs.transform, loss, inputs.stored(), goal.encode(labels)
@@ -280,7 +279,7 @@ class Model(Predictor):
 
         LeNet-5 gives one window per 4 pixels.
         """
-        with device_of(pictures):
+        with self._lock, device_of(pictures):
             return beside(pictures, scanning.scan(self.state, self.engines, pictures, input_range))
 
     def scaling_for(self, samples: Any) -> Scaling:

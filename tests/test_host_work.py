@@ -1,6 +1,7 @@
 """What the host does for the GPU: launches, transfers, waits, and CUDA graphs."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from comparison import CUSTOM
 from emulator import KernelFault, cublas, streams
 from emulator.machine import CUDARuntimeError
 
-from gpunet import Model, Network, networks
+from gpunet import Model, Network, networks, ops
 from gpunet.backend.cupy.gpu import GpuBackend
 from gpunet.backend.cupy.launches import Launches
 from gpunet.core.scaling import Features, Pixels
@@ -57,6 +58,25 @@ def test_outputs_on_resident_samples_neither_transfer_nor_wait(
     model, x = models(engine)[0], cupy.asarray(pictures(count))
     model.outputs(x)
     assert cost(emulated, lambda: model.outputs(x)) == (launches, 0, 0)
+
+
+def test_batches_of_many_sizes_keep_their_plans_and_share_one_workspace(
+    emulated, cupy, monkeypatch
+):
+    model, x, workspaces = models("array")[0], cupy.asarray(pictures(128)), set()
+
+    def watched(handle, address, size, set_workspace=cublas.set_workspace):
+        workspaces.add(address)
+        set_workspace(handle, address, size)
+
+    monkeypatch.setattr(cublas, "set_workspace", watched)
+    costs = [cost(emulated, lambda: [model.outputs(x[: 1 << n]) for n in range(8)]) for _ in "12"]
+    assert (costs[1], len(workspaces)) == ((8 * 3, 0, 0), 1)
+
+
+def test_an_operation_takes_host_operands_in_a_dtype_that_cupy_lacks(gpu):
+    x, weight = pictures(2).astype(np.float32), np.ones((1, 2, 3, 3), ">f4")
+    np.testing.assert_allclose(ops.conv2d(gpu.asarray(x), weight).get(), ops.conv2d(x, weight))
 
 
 SPELLINGS = {
@@ -190,6 +210,46 @@ def test_a_spoilt_capture_falls_back_to_plain_launches(emulated, cupy, monkeypat
     with pytest.warns(RuntimeWarning, match="launched one by one"):
         assert self_check.verify(ArrayEngine(SMALL, GpuBackend()), afresh=True) < 1e-4
     assert not emulated.replays
+
+
+def test_a_change_of_stream_waits_until_another_thread_has_captured(emulated, cupy, monkeypatch):
+    model, x, other = models("array")[0], cupy.asarray(pictures(3)), GpuBackend()
+    model.outputs(x), other.follow_stream()
+    begin, changes = streams.Stream.begin_capture, []
+
+    def change():
+        with cupy.cuda.Stream(non_blocking=True):
+            other.follow_stream()
+
+    def begin_beside_a_change(stream):
+        begin(stream)
+        changes.append(pool.submit(change))
+        wait(changes, timeout=0.2)
+
+    monkeypatch.setattr(streams.Stream, "begin_capture", begin_beside_a_change)
+    with ThreadPoolExecutor(1) as pool:
+        emulated.replays = 0
+        model.outputs(x)
+    assert (emulated.replays, [each.exception() for each in changes]) == (1, [None])
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda model, x: model.scan(x),
+        lambda model, x: model.activations(x),
+        lambda model, x: model.gradients(x, np.arange(len(x))),
+    ],
+)
+def test_all_of_a_models_gpu_work_takes_turns(emulated, monkeypatch, ask):
+    """Its engines share a stream's order and cuBLAS's workspace, in their first check too."""
+    model, held = models("auto")[0], []
+    monkeypatch.setattr(self_check, "_recall", lambda file: None)
+    monkeypatch.setattr(
+        GpuBackend, "follow_stream", lambda self: held.append(model._lock._lock._is_owned())
+    )
+    ask(model, pictures(3))
+    assert held and all(held)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (1, 4, 3), (3, 1, 2), (3, 4, 1), (2, 3, 4)])

@@ -118,7 +118,9 @@ class Backend(ABC):
 
     def evaluate(self, record: Callable[..., Iterable[Tensor]], *arrays: Array) -> list[Array]:
         """Compute, once, the tensors that `record` makes of a tensor for each of these arrays."""
-        given = {f"operand{n}": self.put(x).astype(self.dtype) for n, x in enumerate(arrays)}
+        # CuPy lacks some of NumPy's dtypes, such as the big-endian ones.
+        moved = (self.put(x if on_gpu(x) else x.astype(self.dtype)) for x in arrays)
+        given = {f"operand{n}": x.astype(self.dtype, copy=False) for n, x in enumerate(moved)}
         values = list(
             record(*(argument(name, x.shape) for name, x in zip(given, arrays, strict=True)))
         )

@@ -20,6 +20,9 @@ from gpunet.losses import Loss
 _KEPT_PLANS = 6
 """On a GPU, recording a plan takes longer than running it."""
 
+_KEPT_INFERENCE_PLANS = 16
+"""Their sizes are powers of two, so all of them take twice the memory of the largest."""
+
 
 class ArrayEngine(RecordedEngine):
     name = "array"
@@ -29,9 +32,12 @@ class ArrayEngine(RecordedEngine):
         self._loaded: Array = None
         # Nothing here refers back to the engine, so its buffers are freed as soon as it is.
         self._parameters = parameters = cache(partial(backend.zeros, (network.size,)))
-        self._kept = lru_cache(_KEPT_PLANS)(
-            lambda record, *settings: _Passes(backend, parameters(), *record(network, *settings))
-        )
+
+        def passes(record: Callable[..., _Graph], *settings: Any) -> _Passes:
+            return _Passes(backend, parameters(), *record(network, *settings))
+
+        self._kept = lru_cache(_KEPT_PLANS)(passes)
+        self._kept_inference = lru_cache(_KEPT_INFERENCE_PLANS)(partial(passes, _inference))
 
     def load(self, parameters: Array) -> None:
         if parameters is not self._loaded:
@@ -76,7 +82,7 @@ class ArrayEngine(RecordedEngine):
     def _infer(self, transform: InputTransform, inputs: Array, first: int) -> list[Array]:
         """The outputs of the layers from `first` on, a row per sample."""
         size = self.micro_batch(1 << (len(inputs) - 1).bit_length())  # a few plans serve any count
-        passes: _Passes = self._kept(_inference, transform, inputs.dtype, size, first)
+        passes = self._kept_inference(transform, inputs.dtype, size, first)
         return passes.run({"inputs": self.backend.put(inputs).reshape(len(inputs), -1)})
 
     def _mean(

@@ -129,7 +129,7 @@ class Allocation:
 def allocate(shape, dtype):
     """A NumPy array in a new Allocation."""
     dtype = np.dtype(dtype)
-    if dtype.kind not in "biuf":
+    if dtype.kind not in "biuf" or not dtype.isnative:
         raise ValueError(f"Unsupported dtype {dtype}")
     size = math.prod(shape if np.iterable(shape) else (shape,)) * dtype.itemsize
     if size > machine.memory:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from threading import get_ident
 from typing import Any
 
@@ -10,9 +10,11 @@ import numpy as np
 
 from gpunet.backend.base import Array, Backend, Plan, on_gpu, to_host
 from gpunet.backend.cupy.driver import Selected
+from gpunet.backend.cupy.graphs import CAPTURE
 from gpunet.backend.cupy.kernels import C_NAMES, Kernel, paste_includes
 from gpunet.backend.cupy.launches import LOWER, THREADS, Launches
 from gpunet.backend.cupy.lowering import lower
+from gpunet.backend.cupy.products import WORKSPACE_BYTES
 from gpunet.backend.tensor import Assignment
 from gpunet.errors import LimitError
 
@@ -47,6 +49,11 @@ class GpuBackend(Backend):
     @property
     def hardware(self) -> str:
         return f"{self._properties['name'].decode()}, {self.memory / 2**30:.0f} GiB"
+
+    @cached_property
+    def workspace(self) -> Array:
+        """For cuBLAS; smaller on a small GPU. All plans share it, so they must take turns."""
+        return self.xp.empty(min(WORKSPACE_BYTES, self.memory >> 19 << 8), np.uint8)
 
     def plan(self, assignments: Sequence[Assignment], arrays: Mapping[str, Array]) -> Plan:
         return lower(assignments, arrays, Launches(self))
@@ -106,7 +113,8 @@ class GpuBackend(Backend):
         current = self.xp.cuda.get_current_stream()
         stream = current, current.ptr == _PER_THREAD_STREAM and get_ident()
         if self._stream not in (stream, None):
-            self.xp.cuda.runtime.deviceSynchronize()
+            with CAPTURE:
+                self.xp.cuda.runtime.deviceSynchronize()
         self._stream = stream
 
 

@@ -5,6 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from gpunet.backend.cupy.driver import summary
+from gpunet.backend.locks import ForkSafeLock
+
+CAPTURE = ForkSafeLock()
+"""While any thread captures, a wait for the whole GPU fails, and spoils the capture too."""
 
 
 class Replay:
@@ -33,13 +37,10 @@ class Replay:
             call()
 
     def _capture(self) -> Any:
-        """A graph for any stream, or False. Nothing runs meanwhile.
-
-        Another thread can spoil a capture, by waiting for the whole GPU.
-        """
+        """A graph for any stream, or False: a caller's other threads may spoil the capture."""
         _ = self._xp.cuda.Device().cublas_handle  # This thread's may have to be made first.
-        with self._xp.cuda.Stream(non_blocking=True) as stream:  # The default one cannot capture.
-            stream.begin_capture()
+        with CAPTURE, self._xp.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()  # which the default stream cannot
             try:
                 try:
                     self._one_by_one()

@@ -7,7 +7,7 @@ all that lies between two calls of a user's code into one CUDA graph.
 
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from gpunet.backend.base import Array
 from gpunet.backend.cupy.elementwise import Chain, Step, View
 from gpunet.backend.cupy.graphs import Replay
-from gpunet.backend.cupy.products import WORKSPACE_BYTES, Operand, Product
+from gpunet.backend.cupy.products import Operand, Product
 from gpunet.backend.geometry import Geometry, Shape
 from gpunet.errors import LimitError
 
@@ -89,7 +89,7 @@ class Launches:
 
     def matmul(self, a: Array, b: Array, out: Array) -> Array:
         a, b = (x if Operand.of(x) else self.contiguous(x) for x in (a, b))
-        self._record(Product(self.xp, a, b, out, self._workspace))
+        self._record(Product(self.xp, a, b, out, self.backend.workspace))
         return out
 
     def take(self, source: Array, places: Array, out: Array) -> Array:
@@ -226,11 +226,6 @@ class Launches:
         if not self._calls or not isinstance(replay := self._calls[-1], Replay):
             self._calls.append(replay := Replay(self.xp))
         replay.calls.append(launch)
-
-    @cached_property
-    def _workspace(self) -> Array:
-        """For cuBLAS; smaller on a small GPU."""
-        return self.xp.empty(min(WORKSPACE_BYTES, self.backend.memory >> 19 << 8), np.uint8)
 
     def _end_chain(self) -> None:
         if self._chain.steps:

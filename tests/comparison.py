@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import assume
+from hypothesis import assume, currently_in_test_context
 
 from gpunet import Network
 from gpunet.backend.base import to_host
@@ -100,6 +100,8 @@ def check_steps(engine, case, optimizer, batch_size, distortion=None, count=11, 
         results.append((trainer.run([steps]), trainer.state(0) - start))
     (loss, change), (expected_loss, expected_change) = results
     assert loss == pytest.approx(expected_loss, rel=1e-4, abs=1e-5)
-    assume(np.any(expected_change))  # all units may be dead
+    if currently_in_test_context():  # all units of a random network may be dead
+        assume(np.any(expected_change))
+    assert np.any(expected_change)
     for actual, expected in zip(change, expected_change, strict=True):
         assert_close(network, actual, expected, rounding=3e-7)

@@ -10,6 +10,7 @@ import pytest
 import gpunet
 from gpunet import Model, Network
 from gpunet.backend.cupy.gpu import GpuBackend
+from gpunet.errors import SettingError
 from gpunet.layers import AvgPool, BatchNorm, Conv, Dense, Dropout, GlobalAvgPool, Rbf, Subsample
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -123,6 +124,9 @@ def test_only_batch_normalisation_needs_the_array_engine(emulated, middle, train
     kernels.clear()
     np.testing.assert_allclose(model.outputs(images), reference.outputs(images), atol=1e-4)
     assert (kernels == {"infer": 1}) == (inference == "fused")
+    if inference == "array":
+        with pytest.raises(SettingError, match="once it is folded"):
+            Model(network, device="gpu", engine="fused").outputs(images)
 
 
 def test_regression_on_cupy_features(gpu):

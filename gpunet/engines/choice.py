@@ -67,7 +67,9 @@ class Engines:
 
     def for_outputs(self, samples: int) -> Engine:
         """The engine for inference. Its network is the folded one: load `folded_vector`."""
-        return (self._folded or self).pick(samples)
+        engines = self._folded or self
+        engines._insist_on_fusing()
+        return engines.pick(samples)
 
     def pick(self, batch_size: int) -> Engine:
         """The engine for steps of this many samples."""
@@ -88,10 +90,7 @@ class Engines:
 
     def for_job(self, job: Job) -> Engine:
         """As `pick`, once all that the run needs is checked, so that it stays on one device."""
-        if self._engine == "fused" and self.backend.name != "cpu" and not self._fused:
-            raise SettingError(
-                "On a GPU, batch normalisation trains on the array engine. Use the engine auto."
-            )
+        self._insist_on_fusing()
         if isinstance(job.optimizer, LevenbergMarquardt):
             self._check(self._array)  # for the curvature
         if self._fused and self._engine == "auto" and not built_in(job.loss, job.optimizer):
@@ -135,6 +134,13 @@ class Engines:
             self._without_llvmlite(cause)
             warnings.warn(f"NumPy runs, slowly: llvmlite {cause}", RuntimeWarning, stacklevel=2)
             return self._array
+
+    def _insist_on_fusing(self) -> None:
+        if self._engine == "fused" and self.backend.name != "cpu" and not self._fused:
+            raise SettingError(
+                "On a GPU, batch normalisation trains on the array engine, and fuses only once it "
+                "is folded into the layer before it. Use the engine auto."
+            )
 
     def _check(self, engine: Engine, samples: int = self_check.SAMPLES) -> None:
         if self.backend.name == "cpu":

@@ -17,7 +17,7 @@ TEXT_HEIGHT = 21
 """How high a digit should be, in the middle of a line of `HEIGHT` pixels."""
 STRIDE = 4
 REACH = 32
-"""No frame sees further than this many columns to either side."""
+"""No frame sees more than this many columns beyond its own, to either side."""
 
 UNKNOWN = "?"
 OTHER = 1
@@ -32,14 +32,15 @@ def line_network(alphabet: str, width: int) -> Network:
         (1, HEIGHT, width),
         [
             Conv(16, 6, stride=2, padding=2, activation="relu", name="C1"),
-            Conv(24, 3, padding=1, activation="relu", name="C2"),
+            Conv(32, 3, padding=1, activation="relu", name="C2"),
             MaxPool(2),
-            Conv(48, 3, padding=1, activation="relu", name="C3"),
+            Conv(64, 3, padding=1, activation="relu", name="C3"),
             MaxPool((2, 1)),
-            Conv(72, 3, padding=1, activation="relu", name="C4"),
-            Conv(120, (4, 3), padding=(0, 1), activation="relu", name="C5"),
-            Conv(96, (1, 5), padding=(0, 2), activation="relu", name="C6"),
-            Conv(96, (1, 3), padding=(0, 1), activation="relu", name="C7"),
+            Conv(64, 3, padding=1, activation="relu", name="C4"),
+            Conv(64, 3, padding=1, activation="relu", name="C5"),
+            Conv(96, (4, 3), padding=(0, 1), activation="relu", name="C6"),
+            Conv(96, (1, 5), padding=(0, 2), activation="relu", name="C7"),
+            Conv(80, (1, 3), padding=(0, 1), activation="relu", name="C8"),
             Conv(len(class_names(alphabet)) + EDGES, 1, gain=0.1, name="output"),
         ],
     )

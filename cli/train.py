@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -79,12 +79,15 @@ def command(
     from gpunet.core.labels import listed
     from gpunet.data import Dataset
     from gpunet.io import model_file
-    from gpunet.io.destination import claim
+    from gpunet.io.destination import claim, unfinished
     from gpunet.model import Model
     from gpunet.training.progress import Reporter, bar
+    from gpunet.training.recipes import FEWEST_TO_JUDGE
 
     if start and network:
         raise click.UsageError("--from brings its own network. Leave out --network.")
+    if settings["rehearsal"] and not start:
+        raise click.UsageError("--rehearsal keeps what a model knew. Name the model with --from.")
     for source in map(str, filter(None, (data, test_data, network, layers))):
         if out and out.is_file() and Path(source).is_file() and out.samefile(source):
             raise click.UsageError(f"--out would replace {source}. Give the model another name.")
@@ -112,8 +115,9 @@ def command(
         shown = [f"{name} ({counts[name]:,})" for name in material.dataset.classes]
         note(f"Classes, with their training samples: {listed(shown, 100)}")
     name = f"{start.stem}-tuned" if start else network or material.suited_network
+    in_format_1 = cache(partial(load, format_1=True))
 
-    def model_for(material: sources.Material) -> Model:
+    def model_for(material: sources.Material, name: str) -> Model:
         state = material.to_tune(first_state) if first_state else material.untrained(name, seed)
         return Model(state, device=device, engine=engine, seed=seed)
 
@@ -121,6 +125,7 @@ def command(
         watched, scored = (
             (parts.validation, "validation") if parts.validation else (parts.test, "test")
         )
+        judges = parts.validation and (settings["keep_best"] or len(watched) >= FEWEST_TO_JUDGE)
         with bar() as show:
             model.fit(
                 parts.train.inputs,
@@ -128,7 +133,7 @@ def command(
                 recipe=recipe or ("fine-tune" if start else "fast"),
                 input_range=input_range,
                 held_out=(watched.inputs, watched.labels) if watched else None,
-                validation=(watched.inputs, watched.labels) if parts.validation else None,
+                validation=(watched.inputs, watched.labels) if judges else None,
                 groups=parts.train.groups,
                 checkpoint=checkpoint,
                 resume=resume,
@@ -137,14 +142,21 @@ def command(
             )
         return reporter
 
-    model = model_for(material)
+    model = model_for(material, name)
     chosen = "" if start or network else ", chosen to suit the data"
     note(f"Network: {start or name}, {model.network.parameters:,} parameters{chosen}")
     if first_state and (added := (model.classes or ())[first_state.network.outputs :]):
         note(f"New classes: {listed(added, 100)}")
+    if (known := model.classes) and first_state:
+        numbers = [n for n in material.dataset.classes or () if str(n) not in map(str, known)]
+        if meant := [f"{n} is {known[int(n)]}" for n in numbers if n in range(len(known))]:
+            note(f"The labels count as places among the model's classes: {listed(meant)}")
     note(f"Device: {model.engines.note}")
 
-    with claim(out, Path(name).name.removesuffix(".py"), resume) as destination:
+    stem = Path(name).name.removesuffix(".py")
+    if resume and chosen and not out and not unfinished(stem) and any(Path().glob("*.checkpoint")):
+        stem = next(filter(unfinished, [in_format_1().format_1_network]), stem)
+    with claim(out, stem, resume) as destination:
         interruption.destination = destination
         if resume and not destination.checkpoint.exists():
             note(f"There is no checkpoint {destination.checkpoint}, so the run starts afresh.")
@@ -154,13 +166,18 @@ def command(
             try:
                 reporter = fit(model, material.dataset, destination.checkpoint)
             except OtherRunError as refusal:
-                # A run that began in format 1 may have held out other samples. It keeps them.
-                model, test = model_for(material := load(grouped=False)), material.dataset.test
+                # A run that began in format 1 keeps its network, its pictures' size and its split.
+                material = in_format_1()
+                name = material.format_1_network if chosen else name
+                model, test = model_for(material, name), material.dataset.test
                 try:
                     reporter = fit(model, material.dataset, destination.checkpoint)
-                except OtherRunError:
-                    raise refusal from None
-                note("The run kept its earlier split, which may have copies on both sides.")
+                except OtherRunError as other:  # the shorter list of differences is the true one
+                    raise min(refusal, other, key=lambda error: len(str(error))) from None
+                note(
+                    f"The run began in an earlier gpunet. It kept its network, {start or name}, "
+                    "and its earlier split, which may have copies on both sides."
+                )
         except DivergenceError:
             destination.checkpoint.unlink(missing_ok=True)  # it would only diverge again
             raise

@@ -240,7 +240,7 @@ def _statistics(layer, own, x):
     means, variances = np.zeros((2, x.shape[1]))
     for m, at in _groups(layer, x):
         share = len(x[at]) / len(x)
-        means[m] += share * x[at].mean()
+        means[m] += share * (x[at].mean() if x[at].size > 1 else own["running_mean"][m])
         variances[m] += share * (x[at].var(ddof=1) if x[at].size > 1 else own["running_var"][m])
     return {"running_mean": means, "running_var": variances}
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from examples import bars, blobs, digits, lenet, run
+from examples import bars, blobs, digits, lenet, refusal, run
 
 import gpunet
 from gpunet import Model, Network, codes, networks
 from gpunet.core.new_classes import with_classes_of
 from gpunet.errors import DataError
-from gpunet.layers import BatchNorm, Conv, Dense
+from gpunet.layers import BatchNorm, Conv, Custom, Dense
 
 
 def two_blobs():
@@ -103,3 +103,39 @@ def test_train_says_what_is_new_and_what_the_test_error_leaves_out(tmp_path, mon
     result = run("train", "--from", "m", "--data", "new.npz", "--holdout", 0.2, "--engine", "array")
     assert "New classes: c" in result.stderr
     assert "error on the new data: 0.00%, on only 1 of the model's 3 classes" in result.stdout
+
+
+def test_numbers_are_places_among_words_or_else_all_new_classes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    two_blobs()[0].save("ab.safetensors")
+    x, y = blobs(12)
+    np.savez("two.npz", x=x[y < 2], y=y[y < 2])
+    np.savez("three.npz", x=x, y=y)
+    command = "train", "--from=ab.safetensors", "--epochs=1", "--engine=array", "--data"
+    assert "model's classes: 0 is a, 1 is b" in run(*command, "two.npz").stderr
+    told = run(*command, "three.npz").stderr
+    assert "New classes: 0, 1, 2" in told
+    assert "places" not in told
+
+
+def test_a_class_is_added_behind_a_layer_whose_parameter_is_one_number():
+    class Gain(Custom):
+        def parameter_shapes(self, shape):
+            return {"gain": ()}
+
+        def initial(self, shape, random):
+            return {"gain": random.random()}
+
+        def forward(self, x, gain):
+            return gain * x
+
+        def backward(self, x, dy, gain):
+            return gain * dy, {"gain": (x * dy).sum()}
+
+    model = Model(Network(4, [Gain(name="G"), Dense(2)]), seed=1, classes=[0, 1])
+    grown = Model(with_classes_of(model.state, np.array([2])))
+    assert (grown.classes, grown.parameters["G.gain"]) == ((0, 1, 2), model.parameters["G.gain"])
+
+
+def test_rehearsal_needs_a_model():
+    assert "--from" in refusal("train", "--rehearsal", 2, status=2)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from examples import refusal, run
+from PIL import Image
 from reference import distance
 
 import gpunet
@@ -90,3 +91,24 @@ def test_a_run_of_format_1_on_a_table_with_copies_keeps_its_split(tmp_path):
     assert "earlier split" in run(*command, "--resume", "--epochs", 6).stderr
     finished = gpunet.load(FOLDER / "copies.safetensors")
     assert distance(gpunet.load(out).parameters, finished.parameters) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("mlp-64", ["waves.npz"]), ("linear", ["greys", "--network=linear", "--optimizer=sgd"])],
+)
+def test_a_run_of_format_1_resumes_with_the_defaults_that_it_had(
+    name, arguments, tmp_path, monkeypatch
+):
+    """Today the waves would be signals for convnet, and the pictures would be larger."""
+    monkeypatch.chdir(tmp_path)
+    np.savez("waves.npz", x=np.arange(240.0).reshape(20, 1, 12) % 7, y=np.arange(20) % 2)
+    for n in range(10):
+        (folder := Path("greys", "ab"[n % 2])).mkdir(parents=True, exist_ok=True)
+        Image.new("L", (100, 70), 20 * n).save(folder / f"{n}.png")
+    shutil.copy(FOLDER / f"{name}.safetensors.checkpoint", tmp_path)
+    command = "train", "--data", *arguments, "--engine=array", "--resume", "--epochs"
+    assert "differs in: epochs (3 there, 4 here)." in refusal(*command, 4)
+    assert "Resuming at 33%" in run(*command, 3).stderr
+    resumed, finished = (gpunet.load(at / f"{name}.safetensors") for at in (tmp_path, FOLDER))
+    assert distance(resumed.parameters, finished.parameters) < 1e-5

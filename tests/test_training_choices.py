@@ -1,10 +1,12 @@
 """Schedules, class weights, and keeping the best weights of a run that overfits."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
-from examples import blobs, refusal, run
+from examples import bars, blobs, refusal, run
+from PIL import Image
 
 from gpunet import Model, Network, load, networks, sweep
 from gpunet.data import Samples, hold_out
@@ -184,3 +186,29 @@ def test_a_tables_mlp_grows_with_its_rows(rows, units):
     stages = networks.named("mlp", (16,), 26, rows).stages
     assert [stage.output for stage in stages if stage.parameters] == [(units,), (units,), (26,)]
     assert any(isinstance(stage.layer, Dropout) for stage in stages) == (rows < 2000)
+
+
+def test_weighted_samples_take_turns_even_without_reshuffling():
+    """Each sample has a feature of its own, whose weights move only if it is drawn."""
+    model = Model(networks.linear(20, 2), engine="array", scaling="none")
+    before = model.parameters["OUTPUT.weight"]
+    settings = {"recipe": "backprop", "class_weights": "balanced", "reshuffle": False}
+    model.fit(np.eye(20), (np.arange(20) < 2).astype(int), epochs=20, **settings)
+    assert (model.parameters["OUTPUT.weight"] != before).all()
+
+
+def test_a_handful_of_validation_samples_chooses_no_epoch_unasked(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = "train", "--data=data", "--network=linear", "--epochs=1", "--engine=array"
+
+    def add(part, count):
+        for n, (picture, label) in enumerate(zip(*bars(count, len(part)), strict=True)):
+            (folder := Path("data", part, str(label))).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(picture).save(folder / f"{n}.png")
+
+    for part in ("train", "val", "test"):
+        add(part, 6)
+    assert "Best weights" not in run(*command).stderr
+    assert "judged on 6 validation" in run(*command, "--keep-best=0.1").stderr
+    add("val", 30)
+    assert "judged on 30 validation" in run(*command).stderr

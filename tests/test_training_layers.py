@@ -12,7 +12,7 @@ from gpunet.core.scaling import InputTransform
 from gpunet.engines.array import ArrayEngine
 from gpunet.engines.base import Job, Steps
 from gpunet.engines.warp import toned, warp
-from gpunet.errors import GpunetError, LimitError
+from gpunet.errors import GpunetError, LimitError, SettingError
 from gpunet.layers import AvgPool, BatchNorm, Conv, Custom, Dense, Dropout, GlobalAvgPool, MaxPool
 from gpunet.losses import CrossEntropy
 from gpunet.optimizers import Sgd
@@ -188,7 +188,7 @@ def test_wrong_settings_are_explained(build, cause):
 
 def test_a_batch_too_large_to_normalise_is_refused():
     large = Network((1, 1000, 1000), [Conv(8, 1), BatchNorm(), MaxPool(1000)])
-    with pytest.raises(LimitError, match="group=16"):
+    with pytest.raises(LimitError, match="smaller samples"):
         large.whole_groups(1, 1024)
 
 
@@ -203,3 +203,32 @@ def test_a_flip_mirrors_half_and_a_tone_turns_about_mid_grey():
     mirrored = np.where(uniform[:, -1, None, None, None] > 0.5, X[..., ::-1], X)
     gain = 1 + (uniform[:, -3, None, None, None] - 0.5)
     assert got.transpose(3, 0, 1, 2) == pytest.approx(0.5375 + gain * (mirrored - 0.5375), abs=1e-5)
+
+
+def normalised_rows():
+    return Model(Network(3, [BatchNorm(name="N"), Dense(3)]), engine="array", scaling="none")
+
+
+@pytest.mark.parametrize("settings", [{"batch_size": 1}, {"recipe": "backprop"}])
+def test_features_cannot_be_normalised_one_sample_at_a_time(settings):
+    model, rows = normalised_rows(), X[:, 0, 0, :3]
+    with pytest.raises(SettingError, match="N cannot normalise a batch of one"):
+        model.fit(rows, LABELS, **settings)
+    assert model.backpropagate(rows, LABELS, recipe="backprop").gradients["N.weight"].any()
+    model.fit(rows, LABELS, epochs=1)
+    model.fit(rows, LABELS, recipe="fine-tune", epochs=1, batch_size=1, rehearsal=0)
+
+
+def test_a_last_batch_of_one_row_leaves_the_running_statistics():
+    model = normalised_rows()
+    model.fit(np.full((9, 3), 5.0), LABELS[:9], epochs=1, batch_size=8)
+    assert model.parameters["N.running_mean"] == pytest.approx([0.1 * 5] * 3)
+
+
+def test_a_scan_slides_through_normalisation_and_dropout():
+    layers = [Conv(3, 3), BatchNorm(activation="relu"), Dropout(), MaxPool(2), Dense(3)]
+    model = Model(Network((2, 8, 8), layers), engine="array")
+    model.fit(X, LABELS, epochs=2, distort=0)
+    wide = np.concatenate(X[:2], 2)
+    windows = np.stack([wide[:, :, left : left + 8] for left in range(0, 9, 2)])
+    assert distance(model.scan(wide[None])[0], model.outputs(windows)) < 1e-5

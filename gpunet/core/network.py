@@ -177,7 +177,8 @@ class Network:
         if groups and size * self.units > MAX_GROUP_UNITS:
             raise LimitError(
                 f"Batch normalisation would hold {size * self.units:,} units at once, and at most "
-                f"{MAX_GROUP_UNITS:,} can be run. Use a smaller batch, or BatchNorm(group=16)."
+                f"{MAX_GROUP_UNITS:,} can be run. Use smaller samples (--size), a smaller batch, "
+                "or a smaller group in BatchNorm(group=)."
             )
         return size
 

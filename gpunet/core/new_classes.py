@@ -31,8 +31,8 @@ def with_classes_of(state: ModelState, labels: Array) -> ModelState:
     vector = ModelState.drawn(network, 0).vector.copy()
     grown = network.views(vector)
     for name, values in state.network.views(state.vector).items():
-        grown[name][: len(values)] = values
-        if isinstance(last, Dense) and len(grown[name]) > len(values):
+        grown[name][tuple(map(slice, values.shape))] = values
+        if isinstance(last, Dense) and grown[name].shape != values.shape:
             grown[name][len(values) :] = values.mean(0)  # a mean of the scores never wins
     return replace(state, network=network, vector=vector, targets=Classes(names))
 

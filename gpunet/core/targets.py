@@ -58,8 +58,10 @@ class Classes:
 
     def lacking(self, labels: Array) -> list[Any]:
         """The labels that are no class, once each and in natural order."""
-        unknown = np.unique(self._find(labels)[1]).tolist()
-        return sorted(unknown, key=lambda name: natural_key(str(name)))
+        unknown = self._find(labels)[1]
+        if len(unknown) and isinstance(self.names[0], str):  # then no number is a position
+            unknown = self._find(_flat(labels).astype(str))[1]
+        return sorted(np.unique(unknown).tolist(), key=lambda name: natural_key(str(name)))
 
     def _find(self, labels: Array) -> tuple[Array, Array]:
         """The labels' positions, and those of the labels that have none."""

@@ -15,6 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from gpunet.backend.base import Array, to_host
 from gpunet.backend.geometry import Shape, volume
+from gpunet.core.folding import folded
 from gpunet.core.network import Network, Stage
 from gpunet.core.samples import chunks, fits, numeric
 from gpunet.core.scaling import InputTransform, Range, infer, valid_range
@@ -28,12 +29,13 @@ from gpunet.layers.pooling import SizedPooling
 
 def step(network: Network) -> int:
     """How many pixels apart the windows of a scan lie."""
-    return int(np.prod([_stride(stage) for stage in _front(network)]))
+    return int(np.prod([_stride(stage) for stage in _front(folded(network))]))
 
 
 def scan(state: ModelState, engines: Engines, pictures: Any, stated: Range | None) -> Array:
     """(samples, windows, outputs). Window k sees the padded picture from column k * step on."""
-    network, pictures = state.network, numeric(pictures)
+    network, pictures = folded(state.network), numeric(pictures)
+    state = replace(state, network=network, vector=state.folded_vector)
     if len(network.input_shape) != 3 or not (front := _front(network)):
         raise NetworkError("Only a network that starts with unpadded 2-D convolutions can scan.")
     maps, height, width = network.input_shape

@@ -102,12 +102,16 @@ def _held(destination: Destination) -> Iterator[bool]:
         lock.release()
 
 
+def unfinished(stem: str) -> list[Path]:
+    """The models of about this name that have a checkpoint in this folder, the newest first."""
+    pattern = re.compile(rf"{re.escape(stem)}(-[0-9]+)?\.safetensors\.checkpoint")
+    found = [path for path in Path().iterdir() if pattern.fullmatch(path.name)]
+    return [path.with_suffix("") for path in sorted(found, key=lambda p: -p.stat().st_mtime_ns)]
+
+
 def _candidates(stem: str, resume: bool) -> Iterator[Path]:
     if resume:
-        pattern = re.compile(rf"{re.escape(stem)}(-[0-9]+)?\.safetensors\.checkpoint")
-        unfinished = [path for path in Path().iterdir() if pattern.fullmatch(path.name)]
-        for path in sorted(unfinished, key=lambda path: -path.stat().st_mtime_ns):
-            yield path.with_suffix("")
+        yield from unfinished(stem)
     for n in count(1):
         model = Path(f"{stem}{f'-{n}' * (n > 1)}.safetensors")
         if not any(map(os.path.lexists, (model, Destination(model).checkpoint))):

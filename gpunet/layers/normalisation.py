@@ -82,11 +82,11 @@ class BatchNorm(Layer):
         if groups:
             slope = groups.mean(moments) / (variance + EPSILON)
             dy = dy - groups.mean(sums) - (x - mean) * slope
-            # A single value has no variance to tell, and so confirms the running one.
             unbiased = variance * groups.values / maximum(groups.values - 1, 1)
-            own = where(groups.values > 1, unbiased, per_map(context.parameters["running_var"]))
-            gradients["running_mean"] = (mean * groups.shares).sum(1, 2, 3)
-            gradients["running_var"] = (own * groups.shares).sum(1, 2, 3)
+            for name, own in zip(self.running_statistics, (mean, unbiased), strict=True):
+                # A single value is no statistic, and so confirms the running ones.
+                told = where(groups.values > 1, own, per_map(context.parameters[name]))
+                gradients[name] = (told * groups.shares).sum(1, 2, 3)
         return dy * saved.over_deviation(weight), gradients
 
     def record_curvature(

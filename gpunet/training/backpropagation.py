@@ -58,7 +58,8 @@ def backpropagate(
     """The scaling, the targets and the loss are settled by the code that settles them for `fit`."""
     squared_error = recipes.asks_squared_error(loss, recipe)
     data = TrainingData(state, samples, labels, input_range, squared_error, one_batch=True)
-    loss = recipes.resolve(recipe, data.problem, {"loss": loss}).loss
+    settings = {"loss": loss, "batch_size": len(data.stored)}
+    loss = recipes.resolve(recipe, data.problem, settings).loss
     network, transform, engine = state.network, data.inputs.transform, engines.array
     with engine.backend.active():
         engine.load(state.vector)

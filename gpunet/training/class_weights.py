@@ -53,7 +53,7 @@ def _given(wanted: Any, counts: Mapping[Any, int]) -> list[Any]:
         return [named.get(name, 1) for name in classes]
     if not isinstance(wanted, tuple | list | np.ndarray) or np.shape(wanted) != (len(counts),):
         raise SettingError(
-            "Class weights are auto, balanced, none, weights by the classes' names, or "
-            f"{len(counts)} numbers in the classes' order, not {wanted!r}."
+            "Class weights are auto, balanced, none, weights by the classes' names or, in Python, "
+            f"a list of {len(counts)} numbers in the classes' order, not {wanted!r}."
         )
     return list(wanted)

@@ -92,7 +92,7 @@ def train(
         epoch, start = divmod(position, count)
         stop = min(start + chunk, count)
         return [
-            _steps(run, transform, order(model, epoch * run.recipe.reshuffle), epoch, start, stop)
+            _steps(run, transform, order(model, epoch), epoch, start, stop)
             for model, run in enumerate(runs)
         ]
 
@@ -134,7 +134,10 @@ def _random(seed: tuple[int, ...], purpose: int, epoch: int, skip: int = 0) -> n
 def _order(run: Run, count: int, epoch: int) -> Array:
     """An epoch's samples. Weighted ones are drawn by systematic resampling, which takes each as
     often as its weight asks, to within one."""
-    random = _random(run.seed, _ORDER, epoch)
+    recipe = run.recipe
+    # One weighted draw for all epochs would leave some samples out for good.
+    anew = recipe.reshuffle or recipe.class_weights or recipe.rehearsal
+    random = _random(run.seed, _ORDER, epoch if anew else 0)
     if run.weights is None:
         return random.permutation(count)
     order = random.permutation(len(run.weights))

@@ -23,6 +23,9 @@ from gpunet.training.schedules import SCHEDULES, Schedule, describe_function
 
 MAX_EPOCHS = 100_000
 
+FEWEST_TO_JUDGE = 30
+"""On fewer validation samples, luck would choose the best epoch."""
+
 _SHIFTS = Distortion(shift=0.1, scale=0, squeeze=0, shear=0)
 _ELASTIC = Distortion(rotate=0.1, elastic=0.06)
 _PHOTOGRAPHS = Distortion(shift=0.1, squeeze=0.05, shear=0, brightness=0.1, contrast=0.2)
@@ -252,18 +255,31 @@ def resolve(recipe: str | Recipe, problem: Problem, settings: Mapping[str, Any])
         )
     if result.warps and not (problem.pictures or problem.signals):
         raise SettingError(
-            "Only pictures and signals can be distorted. Leave out --distort and --flip."
+            "Only pictures can be distorted, and signals for a convolutional network. "
+            "Leave out --distort and --flip."
         )
     if type(result.loss) is Distance and problem.network.layers[-1].learns:
         raise SettingError("Trainable centres collapse under the distance loss. Use the map loss.")
     if not problem.trained:  # it has nothing to keep
         result = replace(result, rehearsal=0.0, frozen_statistics=False)
+    batch_size = min(result.batch_size, result.epoch_length(problem.samples))
+    if batch_size == 1 and not result.frozen_statistics:
+        _check_single_samples(problem.network)
     return replace(
         result,
-        batch_size=min(result.batch_size, result.epoch_length(problem.samples)),
+        batch_size=batch_size,
         class_weights=class_weights.settled(result.class_weights, problem.counts),
         keep_best=_kept_aside(result, problem),
     )
+
+
+def _check_single_samples(network: Network) -> None:
+    for stage in network.stages:
+        if isinstance(stage.layer, BatchNorm) and math.prod(stage.input[1:]) == 1:
+            raise SettingError(
+                f"{stage.name} cannot normalise a batch of one sample: it would have one value of "
+                "each feature, and pass nothing on. Use a larger batch, or leave the layer out."
+            )
 
 
 def _kept_aside(recipe: Recipe, problem: Problem) -> float:
@@ -271,7 +287,8 @@ def _kept_aside(recipe: Recipe, problem: Problem) -> float:
     if recipe.keep_best != "auto":
         return recipe.keep_best
     may_overfit = not recipe.distort and recipe.epochs >= 20
-    return 0.1 if problem.validated or (may_overfit and problem.samples >= 300) else 0.0
+    enough = problem.samples >= 10 * FEWEST_TO_JUDGE
+    return 0.1 if problem.validated or (may_overfit and enough) else 0.0
 
 
 def describe_setting(value: Any) -> Any:

@@ -1,12 +1,15 @@
 """Draw the shipped MNIST digits as people's pictures: on paper, in any pen, in any light."""
 
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageFilter
 from scipy import ndimage
 
 import gpunet
+
+FIXTURES = Path(__file__).with_name("fixtures") / "pictures"
 
 
 @cache

@@ -50,7 +50,7 @@ def number(gap, *wanted):
         (lambda: Image.new("RGB", (1, 1), "white"), "blank"),
         (lambda: Image.new("L", (2000, 2), 255), "blank"),
         (lambda: pages.photo(pages.scribble((200, 200), 0)), "scribble"),
-        (lambda: pages.photo(np.pad(np.ones((4, 120), bool), 60)), "scribble"),
+        (lambda: pages.photo(np.pad(np.ones((4, 120), bool), 60)), "blank"),
         (lambda: number(40, 1, 1), "several characters"),
         (lambda: number(6, 1, 0), "several characters"),
         (lambda: number(None, 2, 0, 3), "several characters"),
@@ -60,6 +60,15 @@ def test_what_is_not_one_digit_is_rejected(make, reason, tmp_path):
     make().save(tmp_path / "a.bmp")
     (answer,) = pictures.predict(pages.digit_model(), tmp_path / "a.bmp")
     assert (answer.rejected, answer.reason, answer.confidence) == (True, reason, 0)
+
+
+def test_cells_bold_print_and_a_turning_wheel():
+    names = ("cell_empty.png", "cell_3.png", "bold_1.png", "float.tif", "wheel.png")
+    empty, *found, wheel = pictures.predict(
+        pages.digit_model(), [pages.FIXTURES / n for n in names]
+    )
+    assert [(each.label, each.rejected) for each in found] == [(3, False), (1, False), (3, False)]
+    assert (empty.reason, wheel.rejected) == ("blank", True)
 
 
 @pytest.mark.parametrize("strokes", [True, False])

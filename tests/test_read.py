@@ -1,6 +1,7 @@
 """gpunet read: whole numbers and lines of text."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pages
@@ -12,95 +13,138 @@ from test_predict import run
 import gpunet
 from gpunet import pictures
 from gpunet.errors import LimitError, SettingError
+from gpunet.pictures import lines
 from gpunet.preprocessing import drawing, preparation
+from gpunet.reader import LineReader
+
+CASES = {
+    "boxes_a.png": "40729358",
+    "boxes_b.png": "407193",
+    "margin_rule.png": "386",
+    "near_edge.png": "38250461",
+    "touching_a.png": "1000",
+    "touching_b.png": "1000",
+    "lcd_a.png": "0726",
+    "lcd_b.jpg": "88679",
+    "date.png": "24/06/2025",
+    "word.jpg": "?? 2444",
+    "times.png": "25 ? 37",
+    "two_pages.tif": "3\n7",
+    "cell_empty.png": "",
+    "cell_3.png": "3",
+    "float.tif": "3",
+}
 
 
 def written(text, gap=14, pen=None):
     return pages.row([pages.stroke(digit, 60, pen) for digit in digits(*map(int, text))], gap)
 
 
+def printed(text, size=(460, 110), place=(20, 15), height=56):
+    mask = Image.new("1", size)
+    ImageDraw.Draw(mask).text(place, text, 1, ImageFont.load_default(height), spacing=height // 2)
+    return np.array(mask)
+
+
 @pytest.fixture
 def read(tmp_path):
-    def read(picture, model=None, **options):
+    def read(picture, *model, **options):
         picture.save(tmp_path / "a.bmp")
-        return pictures.read(model or pages.digit_model(), tmp_path / "a.bmp", **options)
+        return pictures.read(*model, tmp_path / "a.bmp", **options)
 
     return read
 
 
-@pytest.mark.parametrize("tilt", [0, 7])
+@pytest.mark.parametrize("name", CASES)
+def test_boxes_rules_displays_and_signs_are_read(name):
+    assert pictures.read(pages.FIXTURES / name) == CASES[name]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_classifier_is_right_or_says_that_it_is_unsure(name):
+    text = pictures.read(pages.digit_model(), pages.FIXTURES / name)
+    assert all(got in (wanted, "?") for got, wanted in zip(text, CASES[name], strict=True))
+    assert "lcd" in name or text.count("?") <= CASES[name].count("?") + len(text) / 2
+
+
+@pytest.mark.parametrize("tilt", [0, 7, -12])
 def test_lines_spaces_and_leading_zeros_are_kept(read, tilt):
-    words = (written("007"), 60, 50), (written("31"), 60, 400), (written("4026"), 170, 50)
-    mask = np.array(Image.fromarray(pages.placed((300, 600), *words)).rotate(tilt))
-    assert read(pages.photo(mask, light=pages.shadow(mask.shape, 20))) == "007 31\n4026"
+    words = (written("007"), 90, 50), (written("31"), 90, 400), (written("2073"), 200, 50)
+    mask = np.array(Image.fromarray(pages.placed((360, 600), *words)).rotate(tilt))
+    picture = pages.photo(mask, light=pages.shadow(mask.shape, 20))
+    assert read(picture) == read(picture, pages.digit_model()) == "007 31\n2073"
 
 
 def test_evenly_spread_digits_are_one_number(read):
-    assert read(pages.photo(np.pad(written("7310", gap=50), 30))) == "7310"
+    assert read(pages.photo(np.pad(written("7310", gap=70), 30))) == "7310"
 
 
-def test_rules_dots_and_an_underline_are_not_characters(read):
-    dot, bar = np.ones((4, 4), bool), np.ones((3, 230), bool)
-    items = (written("7304", 22, 4), 60, 50), (dot, 75, 106), (dot, 20, 300), (bar, 135, 50)
-    rules = pages.ruled((200, 440), 50), (140, 160, 210)
-    assert read(pages.photo(pages.placed((200, 440), *items), rules=rules)) == "7304"
+@pytest.mark.parametrize(("colour", "squared"), [((150, 160, 200), True), ((60, 60, 60), False)])
+def test_writing_that_stands_on_rules_is_read(read, colour, squared):
+    texts = {47: "2073", 100: "3862", 153: "950"}
+    mask = np.any([printed(text, (600, 400), (70, top), 40) for top, text in texts.items()], 0)
+    rules = pages.ruled(mask.shape, 53, squared=squared), colour
+    assert read(pages.photo(mask, rules=rules)) == "2073\n3862\n950"
 
 
-def sign(*boxes, width=6):
-    """A mask as high as a digit, filled between each (top, bottom)."""
-    mask = np.zeros((60, width), bool)
-    for top, bottom in boxes:
-        mask[top:bottom] = True
-    return mask
+@pytest.mark.parametrize("text", ["-3.70", "20:30", "7+2", "1,5"])
+def test_signs_are_read_in_light_ink_too(read, text):
+    picture = pages.photo(printed(text), (230, 230, 230), (30, 60, 40))
+    assert read(picture) == text
 
 
-SIGNS = {
-    "-": sign((28, 32), width=24),
-    ".": sign((54, 60)),
-    ",": sign((47, 60), width=4),
-    ":": sign((20, 26), (54, 60)),
-    "'": sign((12, 18)),  # a stray dot, high in the line
-}
+def test_a_table_is_read_row_by_row(read):
+    rows, y, x = [["785", "34", "9"], ["36", "537", "8006"]] * 2, *np.indices((300, 700))
+    mask = ((y % 70 < 2) | (x % 220 < 2)) & (y < 282) & (x < 662)
+    for (row, column), text in np.ndenumerate(rows):
+        mask |= printed(text, (700, 300), (220 * column + 25, 70 * row + 10), 40)
+    assert read(pages.photo(np.pad(mask, 40))) == "\n".join(map(" ".join, rows))
 
 
-@pytest.mark.parametrize("gap", [7, 16])
-@pytest.mark.parametrize(
-    ("text", "wanted"),
-    [
-        *(("-3.70", "?3?70"), ("2,70", "2?70"), ("20:30", "20?30"), ("7-2", "7?2")),
-        *((".73", "?73"), ("73.", "73"), ("2'30", "230")),
-    ],
-)
-def test_a_sign_that_the_model_has_no_class_for_is_a_question_mark(read, text, wanted, gap):
-    masks = [SIGNS[each] if each in SIGNS else written(each, pen=4) for each in text]
-    assert read(pages.photo(np.pad(pages.row(masks, gap), 30)), reject_below=0) == wanted
-
-
-def test_a_digit_in_two_strokes_is_one_digit(read):
-    page = Image.new("L", (330, 140), 255)
+def test_other_sizes_inks_and_grounds_on_one_page_are_not_lost(read):
+    page = Image.new("L", (700, 560), 235)
     pen = ImageDraw.Draw(page)
-    pen.line([(40, 30), (32, 72), (66, 72)], 0, 4)  # a 4, and its stem
-    pen.line([(74, 30), (70, 110)], 0, 4)
-    pen.line([(118, 34), (112, 64), (138, 64), (148, 84), (138, 106), (108, 106)], 0, 4)  # a 5
-    pen.line([(126, 32), (160, 28)], 0, 4)
-    pen.arc((190, 30, 240, 110), 97, 263, 0, 4)  # a 0 in halves
-    pen.arc((190, 30, 240, 110), 277, 83, 0, 4)
-    assert read(page) == "450"
+    pen.rectangle((20, 380, 500, 540), 30)
+    lines = [
+        ("2073", 0, 30, 150),
+        ("36", 200, 30, 36),
+        ("5820", 280, 185, 60),
+        ("7234", 420, 240, 60),
+    ]
+    for text, top, ink, size in lines:
+        pen.text((90, top), text, ink, font_size=size)
+    assert read(page).splitlines() == [text for text, *_ in lines]
 
 
-@pytest.mark.parametrize("slides", [True, False])
-def test_most_touching_pairs_are_cut_apart_and_read(read, slides):
-    train = pages.sample().train
-    model = None if slides else fitted(train.inputs, train.labels, epochs=4)
-    pairs = ["20", "34", "67", "05", "73", "48", "92", "56", "89", "30", "42", "06"]
-    texts = [read(pages.photo(np.pad(written(pair, gap=None), 30)), model) for pair in pairs]
-    assert sum(text == pair for text, pair in zip(texts, pairs, strict=True)) > len(pairs) / 2
+def test_a_desk_beside_the_page_is_no_writing(read):
+    page = Image.fromarray(np.pad(np.ones((300, 420), bool), 60)).rotate(6)
+    picture = pages.photo(printed("2073", page.size, (150, 150)), light=np.where(page, 1, 0.25))
+    assert read(picture) == "2073"
 
 
 def test_a_rejected_character_is_a_question_mark(read):
     picture = pages.photo(np.pad(written("73"), 30))
-    assert (read(picture), read(picture, reject_below=1)) == ("73", "??")
-    assert read(pages.photo(np.zeros((90, 200), bool))) == ""
+    for model in ([], [pages.digit_model()]):
+        assert (read(picture, *model), read(picture, *model, reject_below=1)) == ("73", "??")
+        assert read(pages.photo(np.zeros((90, 200), bool)), *model) == ""
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3000, 2), (2, 3000), (9, 9)])
+def test_a_sliver_shows_nothing(read, size):
+    assert read(Image.new("L", size, 200)) == ""
+
+
+def test_a_digit_that_the_classifier_has_no_class_for_is_a_question_mark(read):
+    train = pages.sample().train
+    model = fitted(train.inputs[train.labels < 2][:300], train.labels[train.labels < 2][:300], 5)
+    assert read(pages.photo(printed("1030")), model) == "10?0"
+
+
+def test_classes_that_only_have_the_names_of_digits_are_the_classifiers_own(read):
+    train = pages.sample().train
+    chosen = np.flatnonzero(np.isin(train.labels, (0, 3, 7)))[:600]
+    other_script = fitted(train.inputs[chosen], train.labels[chosen] // 3, epochs=6)
+    assert read(pages.photo(np.pad(written("7303"), 30)), other_script) == "2101"
 
 
 def test_size_and_place_tell_case_and_punctuation(read):
@@ -120,20 +164,77 @@ def test_size_and_place_tell_case_and_punctuation(read):
     assert read(page(text), model) == text
 
 
-def test_a_model_of_other_pictures_and_too_many_components_are_refused(read):
+def test_lines_are_followed_across_a_slanting_page():
+    corners = np.array([(x, y + 0.15 * x) for y in (0, 40, 80) for x in (0, 20, 40, 300, 320)])
+    order = np.random.default_rng(0).permutation(15)
+    found = lines.group(np.c_[corners, corners + np.array([16, 24])][order])
+    assert order[np.array(found)].tolist() == np.arange(15).reshape(3, 5).tolist()
+
+
+def test_boxes_are_in_the_pixels_of_the_upright_picture_however_it_is_decoded(tmp_path):
+    mask, exif = printed("7", (2300, 2100), (1500, 300), 300), Image.Exif()
+    exif[0x0112] = 6
+    turned = Image.fromarray(~mask).convert("L").transpose(Image.Transpose.ROTATE_90)
+    turned.save(tmp_path / "a.jpg", exif=exif)
+    ((seven,),) = (line.characters for line in pictures.read_lines(tmp_path / "a.jpg"))
+    assert seven.box == pytest.approx(Image.fromarray(mask).getbbox(), abs=30)
+
+
+def test_what_cannot_be_read_is_refused(read):
     with pytest.raises(SettingError, match="pen strokes"):
         read(Image.new("L", (40, 40)), fitted(*garments(20)))
-    dashes = np.tile(np.pad(np.ones((6, 2), bool), ((3, 3), (4, 4))), (80, 80))
-    with pytest.raises(LimitError, match="5,000 connected components"):
+    with pytest.raises(SettingError, match="a loaded model"):
+        read(Image.new("L", (40, 40)), "digits.safetensors")
+    dashes = np.tile(np.pad(np.ones((7, 2), bool), ((2, 2), (4, 4))), (75, 75))
+    with pytest.raises(LimitError, match=r"a\.bmp: .* 5,000 connected components"):
         read(Image.fromarray(~np.pad(dashes, 70)))
 
 
-def test_the_command_answers_the_good_files_and_names_the_bad(tmp_path, monkeypatch):
+@pytest.fixture
+def photo(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    pages.digit_model().save("m")
     pages.photo(np.pad(written("073"), 30)).save("a.jpg")
-    (tmp_path / "b.jpg").write_text("no picture")
-    assert run("read", "m", "a.jpg", "--with", "m").stdout == "073\n"
-    result = run("read", "m", "b.jpg", "a.jpg", "--json")
-    assert json.loads(result.stdout) == [{"file": "a.jpg", "text": "073"}]
+    return "a.jpg"
+
+
+def test_the_command_takes_no_model_a_classifier_or_a_line_reader(photo):
+    pages.digit_model().save("m")
+    shipped = LineReader.load()
+    own = LineReader(shipped.alphabet.translate(str.maketrans("037", "abc")))
+    own.vector = shipped.vector
+    own.save("own")
+    assert run("read", photo).stdout == run("read", "m", photo, "--with", "m").stdout == "073\n"
+    assert run("read", "own", photo).stdout == "acb\n"
+    for arguments, message in {
+        ("m",): "Name the pictures after it",
+        ("gone.safetensors", photo): "gone.safetensors",
+        (photo, "--with", "m"): "Name the first of them as MODEL",
+    }.items():
+        result = run("read", *arguments)
+        assert (message in result.stderr, result.stdout, result.exit_code > 0) == (True, "", True)
+
+
+def test_the_command_answers_the_good_files_and_names_the_bad(photo):
+    Path("b.jpg").write_text("no picture")
+    result = run("read", "b.jpg", photo, pages.FIXTURES / "two_pages.tif", "--json")
     assert (result.exit_code, "Error: b.jpg is not a picture" in result.stderr) == (1, True)
+    one, two = json.loads(result.stdout)
+    assert (one["file"], one["text"]) == (photo, "073")
+    assert [(line["page"], line["text"]) for line in two["lines"]] == [(1, "3"), (2, "7")]
+    zero = one["lines"][0]["characters"][0]
+    assert (zero["text"], 0.75 <= zero["confidence"] <= 1) == ("0", True)
+    assert zero["box"] == pytest.approx([30, 30, 30 + written("0").shape[1], 90], abs=8)
+
+
+def test_marked_pictures_replace_nothing(photo):
+    before = Path(photo).read_bytes()
+    assert "takes a folder" in run("read", photo, "--draw", photo).stderr
+    run("read", photo, "--draw", ".")
+    run("read", photo, "--draw", ".", "--reject-below", 1)
+    sure, doubtful = (np.array(Image.open(f"a-read{end}.png"), int) for end in ("", "-2"))
+    left, top, _, bottom = pictures.read_lines(photo)[0].characters[0].box
+    (red, green, _), (more_red, less_green, _) = (
+        each[(top + bottom) // 2, left] for each in (sure, doubtful)
+    )
+    assert (green - red > 100, more_red - less_green > 100) == (True, True)
+    assert Path(photo).read_bytes() == before

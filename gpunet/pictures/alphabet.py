@@ -6,11 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpunet.backend.base import Array
-from gpunet.pictures.lines import boxes_of, usual_height
 from gpunet.preprocessing.components import Component
-
-DIGIT_LENGTHS = (2.9, 1.25, 2.9, 2.6, 2.3, 2.6, 2.5, 2.0, 2.9, 2.3)
-"""The usual length of each digit's strokes, in heights of the digit."""
 
 X_HEIGHT = 0.73
 EXTENTS = {
@@ -43,6 +39,13 @@ WIDEST = dict.fromkeys("mwMW%@", 1.5) | dict.fromkeys(".,:;'!|", 0.3)
 """How wide a character gets, in the same unit. Others reach 0.95."""
 
 
+def usual_height(components: Sequence[Component]) -> float:
+    """The height of a whole character. Specks count for little, and so does one long line."""
+    heights = np.sort([component.height for component in components])
+    weights = np.cumsum(heights)
+    return float(heights[np.searchsorted(weights, 0.65 * weights[-1])])
+
+
 class Guide(NamedTuple):
     """A line's baseline, y = base + slope * x, and the height of its capitals."""
 
@@ -52,7 +55,7 @@ class Guide(NamedTuple):
 
     def extents(self, components: Sequence[Component]) -> Array:
         """(components, 2), as in `EXTENTS`."""
-        top, bottom, left, right = boxes_of(components)
+        left, top, right, bottom = np.transpose([component.box for component in components])
         baseline = self.base + self.slope * (left + right) / 2
         return np.c_[baseline - top, baseline - bottom] / self.unit
 
@@ -60,8 +63,8 @@ class Guide(NamedTuple):
 def guides(line: Sequence[Component]) -> list[Guide]:
     """The ways to take a line: with or without capitals, and with few or many descenders."""
     height = usual_height(line)
-    top, bottom, left, right = boxes_of(
-        [component for component in line if component.height >= 0.5 * height]
+    left, top, right, bottom = np.transpose(
+        [component.box for component in line if component.height >= 0.5 * height]
     )
     x, half = (left + right) / 2, len(top) // 2
     runs, rises = x[half : 2 * half] - x[:half], bottom[half : 2 * half] - bottom[:half]
@@ -82,8 +85,6 @@ class Alphabet:
         self._blank = np.array([not name.strip() for name in names])
         self.placed = any(name in EXTENTS for name in names)
         self.punctuated = bool((self._extents[:, 0] - self._extents[:, 1]).min() < 0.5)
-        digits = set(names) <= set("0123456789")
-        self._lengths = np.array([DIGIT_LENGTHS[int(name)] for name in names]) if digits else None
 
     def misfits(
         self, components: Sequence[Component], line: Sequence[Component], height: float
@@ -101,9 +102,5 @@ class Alphabet:
 
         if self.placed:
             return [too_wide(guide.unit) + misplaced(guide) for guide in guides(line)]
-        # Digits and capitals may wander, but are about as tall as each other.
-        misfit = too_wide(height) + np.square(np.maximum(0.8 - heights / height, 0) / 0.13)
-        if self._lengths is not None:
-            lengths = np.array([[component.length] for component in components]) / heights
-            misfit += 18 * np.square(np.log(lengths / self._lengths))
-        return [misfit]
+        # Capitals and other scripts may wander, but are about as tall as each other.
+        return [too_wide(height) + np.square(np.maximum(0.8 - heights / height, 0) / 0.13)]

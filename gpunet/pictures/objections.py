@@ -1,57 +1,70 @@
 """What a picture shows that its 28 x 28 sample hides: that it is not one character."""
 
-import numpy as np
-from scipy import ndimage
+from dataclasses import replace
 
-from gpunet.ensemble import Ensemble
-from gpunet.model import Model
-from gpunet.pictures.alphabet import DIGIT_LENGTHS
-from gpunet.pictures.reading import Reader
+from PIL.Image import Image
+
+from gpunet.pictures.detection import tall
+from gpunet.pictures.finding import find, shipped_reader
+from gpunet.pictures.naming import Classifier
+from gpunet.pictures.page import Page
+from gpunet.pictures.predicting import Answer
+from gpunet.pictures.spelling import spell_line
 from gpunet.preprocessing.cleanup import Sight
-from gpunet.preprocessing.components import Component, join
+from gpunet.preprocessing.components import join
+from gpunet.reader import SURE
 
 BLANK, SEVERAL, SCRIBBLE = "blank", "several characters", "scribble"
-_MOST_LOOPS = (2, 1, 2, 2, 2, 1, 2, 1, 3, 2)  # of each digit, with one for a flourish
 
 
-def objection(sight: Sight, model: Model | Ensemble, label: object) -> str | None:
-    """Why a cleaned-up picture is not the `label` that it was taken for, if that is plain."""
-    if not sight.components:
-        return BLANK
-    names = [str(name) for name in model.classes or ()]
-    if not all(len(name) == 1 and name.isascii() for name in names):
-        return None  # a drawing or a word may have any number of parts
-    whole, digits = join(sight.components), "".join(names).isdigit()
-    if digits and all(component.stray for component in sight.components):
-        return BLANK
-    if any(_rivals(component, whole) for component in sight.others):
-        return SEVERAL
-    if digits and whole.width > 4 * whole.height and len(sight.components) == 1:
-        return SCRIBBLE
-    tangled = _tangled(whole, int(str(label)) if digits else None)
-    tall = sum(component.height > 0.6 * whole.height for component in sight.components)
-    if tangled and tall == 1 and whole.width < 1.3 * whole.height:
-        return SCRIBBLE
-    if tall > 1 or whole.width > 0.9 * whole.height:
-        heights = [character.component.height for character in Reader(model).line(sight.components)]
-        if sum(height > 0.55 * max(heights) for height in heights) > 1:
-            return SEVERAL
-    return SCRIBBLE if tangled else None
+def checked(answer: Answer, picture: Image, sight: Sight, classifier: Classifier) -> Answer:
+    """The answer for a cleaned-up picture, after a look at the whole of it.
 
-
-def _rivals(component: Component, whole: Component) -> bool:
-    """Whether a component is a character too, not dirt or a neighbour that the edge cuts off."""
-    least = 0.8 if component.at_edge else 0.45
-    return component.height > least * whole.height and component.size > least * min(
-        whole.size, whole.height * 2
+    If it is not one character, the answer has a `reason` that says so.
+    """
+    if not classifier.knows_digits:
+        return replace(answer, reason=_objection(sight, classifier))
+    parts = [*(sight.components or ()), *sight.others]
+    if len(parts) == 1 and parts[0].length > 6 * parts[0].size:  # more than a digit and its box
+        return replace(answer, reason=SCRIBBLE)
+    page = Page(picture)
+    found = [each for line in find(page, shipped_reader()) for each in tall(line)]
+    found = [each for each in found if each.confidence > 0.5] or found
+    if not found or not (parts or any(each.guess.isdigit() for each in found)):
+        return replace(answer, reason=SCRIBBLE if _drawn(sight, page) else BLANK)
+    if len(found) > 1:
+        sure = any(each.guess.isdigit() and each.confidence > SURE for each in found)
+        return replace(answer, reason=SCRIBBLE if len(parts) == 1 and not sure else SEVERAL)
+    (named,) = classifier.name(page, found, [sight.sample])
+    return replace(
+        answer,
+        label=(classifier.model.classes or ())[named.position],
+        confidence=named.confidence,
+        reason=None if found[0].guess.isdigit() else SCRIBBLE,
+        seen=named.sample,
     )
 
 
-def _tangled(component: Component, digit: int | None) -> bool:
-    """Whether the strokes are longer, or close more loops, than those of the digit or of an @."""
-    gaps = np.bincount(ndimage.label(np.pad(component.ink, 1) <= 0.4)[0].ravel())[2:]
-    loops = int((gaps > (component.size / 16) ** 2).sum())
-    if digit is None:
-        return loops > 3 or component.length > 7 * component.size
-    longest = 1.15 * DIGIT_LENGTHS[digit] + 0.75
-    return loops > _MOST_LOOPS[digit] or component.length > longest * component.size
+def _drawn(sight: Sight, page: Page) -> bool:
+    """Whether there are plain strokes, other than a rule or a dot, in the middle of the picture."""
+    if not sight.components:
+        return False
+    whole, (rows, columns) = join(sight.components), page.darkness.shape
+    middle = page.darkness[rows // 3 : rows - rows // 3, columns // 3 : columns - columns // 3]
+    return bool(middle.max() > 0.4 and min(whole.height, whole.width) > 0.3 * min(rows, columns))
+
+
+def _objection(sight: Sight, classifier: Classifier) -> str | None:
+    """For classes that the line network does not know."""
+    if not sight.components:
+        return BLANK
+    if not all(len(name) == 1 and name.isascii() for name in classifier.names):
+        return None  # a drawing or a word may have any number of parts
+    whole = join(sight.components)
+    if any(other.height > 0.5 * whole.height and not other.at_edge for other in sight.others):
+        return SEVERAL
+    if whole.width > whole.height:
+        heights = [each.box[3] - each.box[1] for each in spell_line(sight.components, classifier)]
+        if sum(height > 0.55 * whole.height for height in heights) > 1:
+            return SEVERAL
+    return SCRIBBLE if whole.length > 7 * whole.size else None

@@ -1,10 +1,10 @@
 """A model's answers for picture files, folders of them, and tables."""
 
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PIL.Image import Image
 
@@ -19,9 +19,10 @@ from gpunet.layers.settings import number
 from gpunet.model import Model
 from gpunet.preprocessing import preparation
 from gpunet.preprocessing.cleanup import look
-from gpunet.preprocessing.image_files import SUFFIXES, numbered, open_pages, walk
+from gpunet.preprocessing.image_files import SUFFIXES, Paths, files_in, numbered, open_pages
 
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+if TYPE_CHECKING:
+    from gpunet.pictures.naming import Classifier
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -81,17 +82,28 @@ def predict(
             for name, confidence, rejected in zip(*(each.tolist() for each in results), strict=True)
         )
 
+    @cache
+    def classifier() -> "Classifier":
+        from gpunet.pictures.naming import Classifier  # imports SciPy
+
+        return Classifier(model, style)
+
     def of_picture(path: Path, page: int | None, picture: Image) -> Answer:
         sight = look(picture, preparation.picture_shape(state), style)
-        answer = Answer(
-            *next(answers(path, preparation.in_units(sight.sample[None], state.scaling)))
-        )
-        if sight.components is not None and model.classes is not None and reject_below:
-            from gpunet.pictures.objections import objection  # imports SciPy
+        fields = next(answers(path, preparation.in_units(sight.sample[None], state.scaling)))
+        answer = Answer(*fields, seen=sight.sample, page=page)
+        if sight.components is None or model.classes is None or not reject_below:
+            return answer
+        from gpunet.pictures.objections import checked
 
-            if reason := objection(sight, model, answer.label):
-                answer = replace(answer, confidence=0.0, rejected=True, reason=reason)
-        return replace(answer, seen=sight.sample, page=page)
+        try:
+            answer = checked(answer, picture, sight, classifier())
+        except LimitError as error:
+            raise LimitError(f"{path}: {error}") from error
+        if answer.reason:
+            return replace(answer, confidence=0.0, rejected=True)
+        unsure = (answer.confidence or 0) < reject_below
+        return replace(answer, rejected=unsure, reason="unsure" if unsure else None)
 
     def of_table(path: Path) -> Iterator[Answer]:
         request = Request(label, decimal=decimal, report=report)
@@ -118,10 +130,3 @@ def predict(
 def first(model: Model | Ensemble) -> Model:
     """The model that says how data is read: an ensemble's models all agree on that."""
     return model.models[0] if isinstance(model, Ensemble) else model
-
-
-def files_in(paths: Paths) -> Iterator[tuple[Path, bool]]:
-    """Each file, and whether it was named itself. A folder stands for its visible files."""
-    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        found = walk(path)[0] if path.is_dir() else []
-        yield from [(file, False) for file in found] or [(path, True)]

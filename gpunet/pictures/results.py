@@ -7,6 +7,7 @@ import pickle
 import re
 import shutil
 import weakref
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, count, islice
 from operator import attrgetter, itemgetter
@@ -97,18 +98,23 @@ def _cell(value: Any) -> Any:
 
 def save_seen(answers: Iterable[Answer], folder: str | PathLike[str]) -> list[Path]:
     """Save what the network saw of each picture as NAME-seen.png. No file is replaced."""
-    folder, saved = Path(folder), []
-    numbers: dict[str, count[int]] = {}
+    saved, numbers = [], defaultdict[str, "count[int]"](lambda: count(1))
     for answer in answers:
-        if (seen := answer.seen) is None:
-            continue
-        stem = Path(answer.file).stem
-        endings = (f"-{n}" if n > 1 else "" for n in numbers.setdefault(stem, count(1)))
-        paths = (folder / f"{stem}-seen{ending}.png" for ending in endings)
-        with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            saved.append(next(path for path in paths if not path.exists()))
-            with saved[-1].open("xb") as file:
-                picture = Image.fromarray(seen[0] if len(seen) == 1 else seen.transpose(1, 2, 0))
-                picture.save(file, "PNG")
+        if (seen := answer.seen) is not None:
+            picture = Image.fromarray(seen[0] if len(seen) == 1 else seen.transpose(1, 2, 0))
+            name = f"{Path(answer.file).stem}-seen"
+            saved.append(save_new(picture, Path(folder), name, numbers[name]))
     return saved
+
+
+def save_new(
+    picture: Image.Image, folder: Path, name: str, numbers: Iterable[int] | None = None
+) -> Path:
+    """Save a picture under the first free one of NAME.png, NAME-2.png and so on."""
+    paths = (folder / f"{name}{f'-{n}' if n > 1 else ''}.png" for n in numbers or count(1))
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        path = next(path for path in paths if not path.exists())
+        with path.open("xb") as file:
+            picture.save(file, "PNG", compress_level=3)
+    return path

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy import ndimage
 
 from gpunet.backend.base import Array
@@ -13,20 +13,28 @@ _WINDOWS = (1 / 48, 1 / 20, 1 / 9, 1 / 4)  # shares of the picture's longer side
 _FAINTEST = 0.03
 
 
-def darkness(picture: Image.Image, pixels: int) -> tuple[Array, float]:
+def reduced(picture: Image.Image, pixels: int) -> Image.Image:
+    """The picture, shrunk by a whole factor to at most `pixels` pixels."""
+    return picture.reduce(math.ceil(math.sqrt(picture.width * picture.height / pixels)))
+
+
+def dark_on_light(picture: Image.Image) -> tuple[Image.Image, float]:
+    """In grey with dark strokes, and the share of its longer side that they are narrower than."""
+    band, light_ink, share = _survey(picture)
+    grey = picture.getchannel(band) if band != "L" else picture.convert("L")
+    return ImageOps.invert(grey) if light_ink else grey, min(2.5 * share, 0.6)
+
+
+def darkness(picture: Image.Image, window: float) -> tuple[Array, float]:
     """How much of the paper's light each pixel lacks, from 0 to 1, and what noise alone reaches.
 
     The paper is the picture's morphological closing: what is left when everything narrower than
     a window is painted over. A shadow is wider, so it dims paper and ink alike and cancels out.
-    The picture is first reduced to at most `pixels` pixels.
     """
-    picture = picture.reduce(math.ceil(math.sqrt(picture.width * picture.height / pixels)))
-    band, light_ink, share = _survey(picture)
-    grey = np.asarray(picture.getchannel(band) if band != "L" else picture.convert("L"), np.float32)
-    grey = 255 - grey if light_ink else grey
+    grey = np.asarray(picture, np.float32)
     if min(grey.shape) > 64:
         grey = ndimage.gaussian_filter(grey, 0.6)
-    paper = ndimage.grey_closing(grey, _odd(max(grey.shape) * min(2.5 * share, 0.6), least=9))
+    paper = ndimage.grey_closing(grey, _odd(max(grey.shape) * window, least=9))
     # In the dark, noise is large beside the light that there is.
     lack = (paper - grey) / np.maximum(paper, max(0.5 * float(paper.max()), 32))
     step = 1 + max(lack.shape) // 256

@@ -44,6 +44,10 @@ class Component:
         return self.left + self.width
 
     @property
+    def box(self) -> tuple[int, int, int, int]:
+        return self.left, self.top, self.right, self.bottom
+
+    @property
     def size(self) -> int:
         return max(self.height, self.width)
 
@@ -91,9 +95,15 @@ def join(components: Sequence[Component]) -> Component:
     return Component(ink, top, left)
 
 
-def find(picture: Image.Image, pixels: int = 1_000_000) -> list[Component]:
+def find(picture: Image.Image) -> list[Component]:
+    """The connected components of a picture of one character, without its frame."""
+    picture = background.reduced(picture, 1_000_000)
+    found = connected(*background.darkness(*background.dark_on_light(picture)))
+    return _without_frame(found, (picture.height, picture.width))
+
+
+def connected(darkness: Array, noise: float) -> list[Component]:
     """The connected components, the largest first; none on a blank page."""
-    darkness, noise = background.darkness(picture, pixels)
     darkness = ruling.erase(darkness, noise)
     level, pen = _main_stroke(darkness, noise)
     if level < 1.6 * noise:
@@ -127,7 +137,7 @@ def find(picture: Image.Image, pixels: int = 1_000_000) -> list[Component]:
         components.append(
             Component(ink[box] * own, box[0].start, box[1].start, stray, _at_edge(box, ink))
         )
-    return _without_frame(components, ink.shape)
+    return components
 
 
 def _main_stroke(darkness: Array, noise: float) -> tuple[float, float]:

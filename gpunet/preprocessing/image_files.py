@@ -1,7 +1,7 @@
 """Find and decode picture files, and bring pictures to a network's input shape."""
 
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -25,6 +25,7 @@ MAX_PIXELS = 80_000_000
 LARGEST_KEPT = 64  # pictures that agree on their size keep it, up to this side
 
 T = TypeVar("T")
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _NOT_DATA = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini")
 _HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
@@ -44,12 +45,15 @@ def open_pages(
 
     A large JPEG is decoded at a half, a quarter or an eighth of its size, which is much faster,
     as long as both its sides keep at least `side` pixels. With None it is decoded in full.
+    `info["reduced"]` is that factor.
     """
     try:
         with Path(path).open("rb") as file:
             is_heif = file.peek(12)[4:12] in _HEIF_BRANDS
-            for page in _heif_pages(file) if is_heif else _pages(file, side):
-                yield _opaque(_eight_bit(page))
+            for page, factor in _heif_pages(file) if is_heif else _pages(file, side):
+                shown = _opaque(_eight_bit(page))
+                shown.info["reduced"] = factor
+                yield shown
     except MissingExtraError as error:
         raise DataError(f"{path}: {error}") from error
     except Image.DecompressionBombError as error:
@@ -72,31 +76,33 @@ def numbered(pages: Iterator[T]) -> Iterator[tuple[int | None, T]]:
     yield from enumerate(chain(first, pages), 1) if first[1:] else [(None, first[0])]
 
 
-def _pages(file: BinaryIO, side: int | None) -> Iterator[Image.Image]:
+def _pages(file: BinaryIO, side: int | None) -> Iterator[tuple[Image.Image, int]]:
     """Only a TIFF has pages. The further frames of others are previews, or an animation."""
     picture = Image.open(file, formats=FORMATS)
     if picture.format != "TIFF":
         _check_size(picture.size)
+        width = picture.width
         if side:
             picture.draft(None, (side, side))
+        factor = round(width / picture.width)
         picture.load()
         ImageOps.exif_transpose(picture, in_place=True)
-        yield picture
+        yield picture, factor
         return
     for number, page in enumerate(ImageSequence.Iterator(picture)):
         if number == 0 or not page.getexif().get(_SUBFILE_TYPE, 0) & _THUMBNAIL:
             _check_size(page.size)
-            yield ImageOps.exif_transpose(page)
+            yield ImageOps.exif_transpose(page), 1
 
 
-def _heif_pages(file: BinaryIO) -> Iterator[Image.Image]:
+def _heif_pages(file: BinaryIO) -> Iterator[tuple[Image.Image, int]]:
     """The library is called directly, since its plugin would change Pillow for everyone."""
     extras.require("pi_heif", "heic", "A HEIC photo")
     import pi_heif
 
     for page in pi_heif.open_heif(file):  # they come upright
         _check_size(page.size)
-        yield page.to_pillow()
+        yield page.to_pillow(), 1
 
 
 def _check_size(size: tuple[int, int]) -> None:
@@ -106,6 +112,13 @@ def _check_size(size: tuple[int, int]) -> None:
 
 def is_picture(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
+
+
+def files_in(paths: Paths) -> Iterator[tuple[Path, bool]]:
+    """Each file, and whether it was named itself. A folder stands for its visible files."""
+    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
+        found = walk(path)[0] if path.is_dir() else []
+        yield from [(file, False) for file in found] or [(path, True)]
 
 
 def walk(root: Path) -> tuple[list[Path], list[Path], list[Path]]:
@@ -135,7 +148,8 @@ def _eight_bit(picture: Image.Image) -> Image.Image:
         return picture
     values = np.nan_to_num(np.array(picture, np.float32), copy=False).clip(min=0)
     peak = float(values.max())
-    values *= 255 / next(white for white in (1, 255, 65535, peak) if peak <= white)
+    white = next(white for white in (1, 255, 65535, peak) if peak <= 1.5 * white)
+    values *= 255 / max(white, peak)  # noise and filters overshoot white
     return Image.fromarray(np.rint(values, out=values).astype(np.uint8))
 
 

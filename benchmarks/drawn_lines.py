@@ -6,6 +6,7 @@ A kind that names no face is half handwriting and half print. The last row mixes
 training does, and the second table shows how well the confidence is calibrated on those lines.
 """
 
+from dataclasses import replace
 from itertools import islice, pairwise
 from random import Random
 
@@ -20,6 +21,7 @@ from gpunet.reader.drawing.sources import Sources
 PAPER = ("handwriting", "print")
 KINDS = {
     "handwriting": (["handwriting"], set()),
+    "handwriting, digits only": (["digits"], set()),
     "handwriting fonts": (["script"], set()),
     "print": (["print"], set()),
     "seven-segment displays": (["display"], set()),
@@ -43,6 +45,8 @@ BINS = (0, 0.5, 0.75, 0.9, 0.99, 1)
 def face_of(name, sources, random):
     if name in ("handwriting", "adorned"):
         return sources.mnist(random, adorned=name == "adorned")
+    if name == "digits":
+        return replace(sources.mnist(random, adorned=0), signs="")
     return sources.font(random, name)
 
 

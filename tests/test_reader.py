@@ -170,7 +170,10 @@ def test_the_command_teaches_another_alphabet_from_a_table_of_lines():
         printed(word).save(f"{number}.png")
     rows = [f"{number}.png,{word}" for number, word in enumerate(words)]
     Path("lines.csv").write_text("\n".join(["file,text", *rows]))
-    assert "6 held-out lines, 6 are" in run("train-reader", "lines.csv", "--steps", 40).stdout
+    assert (
+        "6 held-out lines, 6 are"
+        in run("train-reader", "lines.csv", "--steps", 40, "--lr", 0.002).stdout
+    )
     taught = LineReader.load("reader.safetensors")
     assert taught.alphabet == "AXk"
     (line,) = taught.read([picture := printed("kAXXAkA")])
@@ -183,7 +186,7 @@ def test_class_folders_of_single_characters_teach_whole_lines(reader):
         Path("letters", name).mkdir(parents=True)
         printed(character).save(f"letters/{name}/only.png")
     taught = reader.with_alphabet("HT=")
-    assert taught.fit(*load_lines("letters"), steps=30).lines == 0
+    assert taught.fit(*load_lines("letters"), steps=40, lr=0.002).lines == 0
     assert texts(taught, [printed("TH=HHT")]) == ["TH=HHT"]
 
 

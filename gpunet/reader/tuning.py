@@ -16,6 +16,7 @@ from gpunet.reader.decoding import probabilities
 from gpunet.reader.drawing import camera, faces
 from gpunet.reader.drawing.faces import SIZE, Glyph
 from gpunet.reader.drawing.lines import draw_line, random_kinds
+from gpunet.reader.drawing.sources import sample_digits
 from gpunet.reader.examples import BOX_WEIGHT, Example, packed
 from gpunet.reader.network import EDGES, HEIGHT, STRIDE
 from gpunet.reader.normalisation import at_line_height, normalise
@@ -101,10 +102,11 @@ def _with_rehearsal(own: Callable[[], Example], alphabet: str, random: Random) -
     """Drawn lines in between keep what the user's pictures do not show from being forgotten."""
     numbers = set(alphabet) == set(faces.DIGITS + faces.SIGNS)
     while True:
-        if random.random() > (0.35 if numbers else 0.1):
+        if random.random() > (0.5 if numbers else 0.1):
             yield own()
         else:
-            face = random.choice((faces.pen, faces.pen, faces.seven_segments))(random)
+            (make,) = random.choices((sample_digits, faces.pen, faces.seven_segments), (3, 2, 1))
+            face = make(random)
             kinds = random_kinds(face, random)
             yield draw_line(face, kinds if numbers else kinds | {"empty"}, random)
 

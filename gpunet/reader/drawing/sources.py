@@ -62,6 +62,23 @@ class Sources:
         return replace(hand, glyph=glyph, letters=random.choice(("?", script.letters)))
 
 
+def sample_digits(random: Random) -> Face:
+    """Handwriting that needs neither fonts nor a download: the excerpt of MNIST in gpunet."""
+    pen = random.choice(list(_PENS))
+
+    def glyph(digit: str) -> Glyph:
+        pictures = _sample()[digit]
+        return _inked(pictures[random.randrange(len(pictures))], pen)
+
+    return Face(glyph, signs="", letters="")
+
+
+@cache
+def _sample() -> dict[str, Array]:
+    digits = data.load("sample").train
+    return {digit: digits.inputs[digits.labels == int(digit)] for digit in DIGITS}
+
+
 def _families(part: str, folder: Path) -> dict[str, list[list[Path]]]:
     found = {path.name: path for path in sorted(folder.rglob("*.[ot]tf"))}
     families: dict[str, list[list[Path]]] = {}

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         optimizers,
         pictures,
         plots,
+        reader,
     )
     from gpunet.core.network import Network
     from gpunet.ensemble import Ensemble
@@ -44,6 +45,7 @@ __all__ = [
     "optimizers",
     "pictures",
     "plots",
+    "reader",
     "sweep",
 ]
 

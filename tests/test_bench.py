@@ -8,6 +8,10 @@ import pytest
 from click.testing import CliRunner
 from gpunet_cli.main import main
 
+from gpunet import networks
+from gpunet.engines import self_check
+from gpunet.engines.array import ArrayEngine
+from gpunet.engines.choice import Engines
 from gpunet.engines.fused import FusedEngine
 from gpunet.tools import bench
 
@@ -88,3 +92,17 @@ def test_bench_shows_an_absent_gpu_as_a_row_with_the_reason(run):
 def test_an_impossible_batch_size_is_one_line(run, command):
     result = run(command, "--batch-size", "0")
     assert result.exit_code == 1 and "Error: The batch size must be from 1" in result.stderr
+
+
+def test_a_cpu_times_inference_on_fewer_samples_the_larger_the_network(monkeypatch):
+    sizes = []
+
+    def outputs(self, transform, inputs):
+        sizes.append(len(inputs))
+        return inputs
+
+    monkeypatch.setattr(ArrayEngine, "outputs", outputs)
+    for network in (networks.linear(), networks.convnet()):
+        trial, engine = self_check.Trial(network, 1000), Engines(network, "cpu").array
+        bench._inference(trial, engine)(1)
+    assert sizes == [1000, 400]

@@ -22,6 +22,8 @@ Row = dict[str, Any]
 _DATA_BYTES = 32 << 20
 _MOST_SAMPLES = 1 << 19
 """Of one timed call, which bounds the memory of its warps."""
+_CPU_CONNECTIONS = 3_000_000_000
+"""Of one call of inference on a CPU: about a second's work for NumPy."""
 
 
 def check(network: Network, batch_size: int = self_check.FULL_LOAD) -> dict[str, Any]:
@@ -128,7 +130,8 @@ def _training(trial: self_check.Trial, engine: Engine, batch_size: int) -> Work:
 
 def _inference(trial: self_check.Trial, engine: Engine) -> Work:
     engine.load(trial.state[0])
-    inputs = engine.backend.put(trial.inputs)
+    most = max(64, _CPU_CONNECTIONS // max(1, engine.network.connections))
+    inputs = engine.backend.put(trial.inputs[: most if engine.backend.name == "cpu" else None])
 
     def work(rounds: int) -> tuple[int, float]:
         start = perf_counter()

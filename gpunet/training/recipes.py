@@ -150,13 +150,15 @@ def fast(problem: Problem) -> Recipe:
     return recipe
 
 
-def _with_batch_normalisation(recipe: Recipe, problem: Problem) -> Recipe:
-    """A network such as `convnet` takes a higher rate, and gains from distorted photographs."""
+def _with_batch_normalisation(recipe: Recipe, problem: Problem, length: int = 1) -> Recipe:
+    """A network such as `convnet` takes a higher rate, and gains from distorted photographs:
+    the more, the more often it sees each one."""
+    epochs = length * min(max(round(2000 / math.sqrt(problem.samples)), 3), 100)
     if problem.pictures and problem.classes and not problem.strokes:
-        recipe = replace(recipe, distort=1.0, distortion=_PHOTOGRAPHS)
+        recipe = replace(recipe, distort=min(round(epochs / 24, 2), 1.0), distortion=_PHOTOGRAPHS)
     return replace(
         recipe,
-        epochs=min(max(round(2000 / math.sqrt(problem.samples)), 3), 100),
+        epochs=epochs,
         batch_size=16 * min(max(problem.samples // 256, 1), 4),
         lr=0.01,
         optimizer=Adam(decay=0.05),
@@ -168,7 +170,7 @@ def best(problem: Problem) -> Recipe:
     quick = fast(problem)
     if problem.normalised:
         distortion = _ELASTIC if problem.warps_help else quick.distortion
-        return replace(quick, epochs=3 * quick.epochs, distortion=distortion)
+        return _with_batch_normalisation(replace(quick, distortion=distortion), problem, length=3)
     return replace(
         quick,
         epochs=11 * quick.epochs,

@@ -64,7 +64,7 @@ def _strip(line: Sequence[Found], text_height: float, stretch: float) -> Strip:
 
 def _is_light(page: Page, line: Sequence[Found]) -> bool:
     """Whether the thin things in a line are clearly light ones. A median keeps a shadow's edge."""
-    grey = Strip(boxes_of(line[:4]), 0.3).cut(page.grey)
+    grey = Strip(boxes_of(line[:4]), 0.3).cut(page.grey)[6:-6]  # without a bezel
     ground = ndimage.median_filter(ndimage.median_filter(grey, (1, 15)), (15, 1))
     return bool(((grey - ground) ** 3).sum() > 0.3 * (abs(grey - ground) ** 3).sum())
 

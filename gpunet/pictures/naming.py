@@ -24,7 +24,7 @@ from gpunet.preprocessing import drawing
 from gpunet.preprocessing.preparation import Style, in_units, picture_shape, style_of
 
 _ROWS = 48  # a digit's ink is taken at this height
-_VIEWS = ((0.7, 0.0), (1.0, 0.25), (0.45, 0.0), (1.4, 0.0), (0.7, 0.25))  # (width, slant)
+_VIEWS = ((0.7, 0.0), (1.0, 0.25), (0.3, 0.0), (1.4, 0.0), (0.7, 0.25))  # (width, slant)
 
 
 class Named(NamedTuple):

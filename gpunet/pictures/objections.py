@@ -15,6 +15,7 @@ from gpunet.preprocessing.components import join
 from gpunet.reader import SURE
 
 BLANK, SEVERAL, SCRIBBLE = "blank", "several characters", "scribble"
+_PIXELS = 250_000  # enough to find a character that spans a fortieth of the picture
 
 
 def checked(answer: Answer, picture: Image, sight: Sight, classifier: Classifier) -> Answer:
@@ -27,7 +28,7 @@ def checked(answer: Answer, picture: Image, sight: Sight, classifier: Classifier
     parts = [*(sight.components or ()), *sight.others]
     if len(parts) == 1 and parts[0].length > 6 * parts[0].size:  # more than a digit and its box
         return replace(answer, reason=SCRIBBLE)
-    page = Page(picture)
+    page = Page(picture, _PIXELS)
     found = [each for line in find(page, shipped_reader()) for each in tall(line)]
     found = [each for each in found if each.confidence > 0.5] or found
     if not found or not (parts or any(each.guess.isdigit() for each in found)):

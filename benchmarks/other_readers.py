@@ -28,6 +28,7 @@ def opened(path: Path) -> Image.Image:
 
 def rapid_engine() -> RapidOCR:
     engine = RapidOCR(params={"Global.log_level": "error", "Global.text_score": 0.0})
+    engine(Image.new("RGB", (96, 48)), use_det=False, use_cls=False)  # loads the recogniser
     session, names = engine.text_rec.session, engine.text_rec.postprocess_op.character
     allowed = np.array([i == 0 or name in set(ALPHABET + " ") for i, name in enumerate(names)])
     engine.text_rec.session = lambda batch: session(batch) * allowed

@@ -75,6 +75,12 @@ def test_lines_spaces_and_leading_zeros_are_kept(read, tilt):
     assert read(picture) == read(picture, pages.digit_model()) == "007 31\n2073"
 
 
+def test_the_note_in_the_manual_is_read_as_the_manual_says():
+    docs = Path(__file__).parents[1] / "docs"
+    text = pictures.read(docs / "images/note.jpg")
+    assert f"--draw marked\n{text}\n\n" in (docs / "pictures.md").read_text("utf-8")
+
+
 def test_evenly_spread_digits_are_one_number(read):
     assert read(pages.photo(np.pad(written("7310", gap=70), 30))) == "7310"
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 MAX_ALPHABET = 500
 
 _KIND = "line reader"
-_COMPILING_PAYS = 50_000
+_COMPILING_PAYS = 15_000
 """Columns for which NumPy takes as long as compiling and running the fused engine."""
 
 

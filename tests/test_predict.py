@@ -199,3 +199,9 @@ def test_csv_keeps_answers_that_were_corrected_by_hand(model, tmp_path):
         out.write_text(corrected)
         assert f"now in out.csv.{number}" in run(*command).stderr
     assert [path.read_text() for path in sorted(tmp_path.glob("out.csv*"))] == [ours, *versions]
+
+
+def test_an_archive_of_arrays_is_sent_to_eval(tmp_path):
+    np.savez(tmp_path / "x.npz", x=np.zeros((2, 28, 28)))
+    (answer,) = pictures.predict(pages.digit_model(), tmp_path / "x.npz")
+    assert "holds arrays" in str(answer.error)

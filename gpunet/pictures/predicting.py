@@ -121,6 +121,11 @@ def predict(
         try:
             if path.is_dir():
                 raise DataError(f"{path} holds no files that can be read.")
+            if suffix == ".npz":
+                raise DataError(
+                    f"{path} holds arrays, and predict takes pictures and tables. Score it with "
+                    f"gpunet eval --data, or pass its array to model.predict in Python."
+                )
             pages = (of_picture(path, *page) for page in numbered(open_pages(path)))
             yield from of_table(path) if table else pages
         except (DataError, LimitError) as error:

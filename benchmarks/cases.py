@@ -11,7 +11,7 @@ from gpunet.backend.geometry import Shape
 from gpunet.core.folding import folded
 from gpunet.core.loss_choice import usual_loss
 from gpunet.core.scaling import BACKGROUND, INK, Pixels
-from gpunet.layers import Conv, Dense, MaxPool
+from gpunet.layers import BatchNorm, Conv, Dense, MaxPool
 from gpunet.optimizers import Adam
 
 NETWORKS = ("lenet5", "lenet5-modern", "mlp-300-100", "mlp-1000", "local", "wide", "convnet")
@@ -46,6 +46,8 @@ class Case:
     """The data, as `gpunet train --data` takes it."""
     seed: int = 0
     """Of the weights."""
+    groups: bool = True
+    """Batch normalisation keeps its groups. The peers take whole batches, their fastest way."""
 
     @property
     def key(self) -> str:
@@ -53,7 +55,9 @@ class Case:
 
     @property
     def network(self) -> gpunet.Network:
-        return wide() if self.name == "wide" else gpunet.networks.named(self.name, self.shape)
+        network = wide() if self.name == "wide" else gpunet.networks.named(self.name, self.shape)
+        whole = (replace(x, group=None) if type(x) is BatchNorm else x for x in network.layers)
+        return network if self.groups else gpunet.Network(network.input_shape, whole)
 
     @property
     def shape(self) -> Shape:
@@ -116,12 +120,8 @@ class Case:
 
 @lru_cache(1)
 def _noise(shape: Shape, count: int) -> tuple[Array, Array]:
-    """The first batch repeats one group of `convnet`'s batch normalisation. The peers normalise
-    whole batches, which is their fastest way, and can still be checked against gpunet on it."""
-    random, rows = np.random.default_rng(0), np.arange(count)
-    rows[: max(BATCHES)] %= gpunet.networks.GROUP
-    images = random.integers(0, 256, (count, *shape), np.uint8)
-    return images[rows], random.integers(0, 10, count)[rows]
+    random = np.random.default_rng(0)
+    return random.integers(0, 256, (count, *shape), np.uint8), random.integers(0, 10, count)
 
 
 @lru_cache(1)

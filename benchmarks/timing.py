@@ -90,8 +90,14 @@ class Arena:
             for each in entrants
         }
         built = [self._ask(each.host, _build, case, each) for each in entrants]  # side by side
-        batches = {each.batch for each in entrants}
-        references = {size: with_gpunet.reference(replace(case, batch=size)) for size in batches}
+        own_groups = case.task == "train" and case.network.statistics
+        checked_as = {
+            each: replace(
+                case, batch=each.batch, groups=not own_groups or each.host.library == "gpunet"
+            )
+            for each in entrants
+        }
+        references = {each: with_gpunet.reference(each) for each in set(checked_as.values())}
         _settle()
 
         def record(entrant: Entrant, answer: Future[Any]) -> Any:
@@ -106,7 +112,7 @@ class Arena:
         for each, answer in zip(entrants, built, strict=True):
             record(each, answer)
         for each in running():
-            answer = self._ask(each.host, _check, each, references[each.batch])
+            answer = self._ask(each.host, _check, each, references[checked_as[each]])
             rows[each]["errors"] = record(each, answer)
         for number in range(self.rounds):
             order = _contenders(running(), rows, number)

@@ -52,10 +52,11 @@ def isolated(request, monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture
-def emulated():
+def emulated(monkeypatch):
     """The emulated GPU, even beside a real one: set its limits and read its counts."""
     with emulator.installed():
         yield emulator.machine
+        monkeypatch.undo()  # or it would later put parts of the emulator back
 
 
 @pytest.fixture

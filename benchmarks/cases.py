@@ -120,8 +120,12 @@ class Case:
 
 @lru_cache(1)
 def _noise(shape: Shape, count: int) -> tuple[Array, Array]:
-    random = np.random.default_rng(0)
-    return random.integers(0, 256, (count, *shape), np.uint8), random.integers(0, 10, count)
+    """The first batch, which is checked, repeats 16 pictures. Among a thousand, rounding always
+    tips some ReLUs, in every library, and Adam makes whole steps of that."""
+    random, rows = np.random.default_rng(0), np.arange(count)
+    rows[: max(BATCHES)] %= 16
+    images = random.integers(0, 256, (count, *shape), np.uint8)
+    return images[rows], random.integers(0, 10, count)[rows]
 
 
 @lru_cache(1)

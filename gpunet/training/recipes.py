@@ -150,10 +150,10 @@ def fast(problem: Problem) -> Recipe:
     return recipe
 
 
-def _with_batch_normalisation(recipe: Recipe, problem: Problem, length: int = 1) -> Recipe:
+def _with_batch_normalisation(recipe: Recipe, problem: Problem) -> Recipe:
     """A network such as `convnet` takes a higher rate, and gains from distorted photographs:
     the more, the more often it sees each one."""
-    epochs = length * min(max(round(2000 / math.sqrt(problem.samples)), 3), 100)
+    epochs = min(max(round(2000 / math.sqrt(problem.samples)), 3), 100)
     if problem.pictures and problem.classes and not problem.strokes:
         recipe = replace(recipe, distort=min(round(epochs / 24, 2), 1.0), distortion=_PHOTOGRAPHS)
     return replace(
@@ -169,8 +169,10 @@ def best(problem: Problem) -> Recipe:
     """`fast`, for much longer and with elastic distortions."""
     quick = fast(problem)
     if problem.normalised:
-        distortion = _ELASTIC if problem.warps_help else quick.distortion
-        return _with_batch_normalisation(replace(quick, distortion=distortion), problem, length=3)
+        longer = replace(quick, epochs=3 * quick.epochs)
+        if quick.distortion is _PHOTOGRAPHS:  # A warp also blurs, so some are to stay sharp.
+            return replace(longer, distort=0.7, optimizer=Adam(decay=0.02))
+        return replace(longer, distortion=_ELASTIC) if problem.warps_help else longer
     return replace(
         quick,
         epochs=11 * quick.epochs,

@@ -19,6 +19,7 @@ LEGEND = f"""\
 - Training is `Model.fit` from its first progress report to its last. Inference is one call of
   `Model.outputs` per batch; "all" is the whole set in one call, against each peer's best batch.
 - "peak" is gpunet's and the fastest peer's arithmetic as a share of the best matrix product.
+  Convolutions count as plain ones, so Winograd's form can pass 100%.
 - "distorted" is the extra time when every sample is distorted.
 - "CLI" is a new process each time. It reads an uncompressed `.npz`. For `gpunet train`: the speed
   that it prints for a run of about a second, then the rest of its time, with 16 test samples. For

@@ -1,6 +1,7 @@
 """A network as inference needs it: no dropout, and batch normalisation in the layer before it."""
 
 import copy
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -28,14 +29,20 @@ def fold(network: Network, vector: Array) -> Array:
     values = {name: own[name].astype(np.float64) for name in target.slots}
     for first, *rest in _runs(network):
         for stage in rest:
-            gain, shift, mean, variance = (own[f"{stage.name}.{n}"] for n in stage.parameter_shapes)
-            factor = gain / np.sqrt(variance.astype(np.float64) + EPSILON)
+            factor, shift = as_affine(own[f"{stage.name}.{n}"] for n in stage.parameter_shapes)
             weight, bias = values[f"{first.name}.weight"], values[f"{first.name}.bias"]
             weight *= _along_weight(first, factor)
-            bias.T[...] = (bias.T - mean) * factor + shift
+            bias.T[...] = bias.T * factor + shift
     for name, view in target.views(result).items():
         view[...] = values[name]
     return result
+
+
+def as_affine(parameters: Iterable[Array]) -> tuple[Array, Array]:
+    """A batch normalisation in inference as y = factor * x + shift, in float64."""
+    weight, bias, mean, variance = (values.astype(np.float64) for values in parameters)
+    factor = weight / np.sqrt(variance + EPSILON)
+    return factor, bias - factor * mean
 
 
 def _runs(network: Network) -> list[list[Stage]]:

@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gpunet import extras
 from gpunet.backend.base import Array
 from gpunet.backend.geometry import Geometry, Shape, volume
-from gpunet.core.folding import folded
+from gpunet.core.folding import as_affine, folded
 from gpunet.core.network import Network, Stage
 from gpunet.core.scaling import Features, Pixels, Scaling
 from gpunet.core.state import ModelState
@@ -37,7 +37,6 @@ from gpunet.layers import (
     Subsample,
 )
 from gpunet.layers.activations import ScaledTanh
-from gpunet.layers.normalisation import EPSILON
 
 if TYPE_CHECKING:
     from gpunet.model import Model
@@ -234,9 +233,7 @@ def _subtract(chain: _Chain, origin: Array, factor: Array | float) -> None:
 def _stage(chain: _Chain, stage: Stage, parameters: dict[str, Array]) -> None:
     operator, steepness, amplitude = _ACTIVATIONS.get(stage.layer.activation or "", ("", 1.0, 1.0))
     if isinstance(stage.layer, BatchNorm):  # one that could not be folded
-        weight, bias, mean, variance = (values.astype(float) for values in parameters.values())
-        weight = weight / np.sqrt(variance + EPSILON)
-        parameters = {"weight": weight, "bias": bias - weight * mean}
+        parameters = dict(zip(("weight", "bias"), as_affine(parameters.values()), strict=True))
     if "weight" in parameters:
         weight, bias = parameters["weight"].astype(float), parameters["bias"].astype(float)
         parameters = {"weight": weight * chain.gain * steepness, "bias": bias * steepness}

@@ -114,7 +114,7 @@ class Problem:
     def normalised(self) -> bool:
         """Whether it is for a convolutional network with batch normalisation."""
         convolutional = len(self.network.input_shape) > 1
-        return convolutional and any(isinstance(layer, BatchNorm) for layer in self.network.layers)
+        return convolutional and self.network.statistics > 0
 
     @property
     def roomy_mlp(self) -> bool:

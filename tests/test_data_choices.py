@@ -132,3 +132,10 @@ def test_with_flip_a_class_is_learnt_from_its_mirror_image_and_a_run_remembers_i
         flipped.fit(x, np.arange(40) % 2, flip=True, resume=True, **settings)
     flipped.fit(x, np.arange(40) % 2, flip=True, **settings)
     assert [model.predict(x[:1, :, ::-1])[0] for model in (plain, flipped)] == [1, 0]
+
+
+@pytest.mark.parametrize(("strokes", "share", "elastic"), [(False, 0.7, 0), (True, 0.8, 0.06)])
+def test_the_best_recipe_leaves_some_photographs_sharp_and_bends_strokes(strokes, share, elastic):
+    problem = recipes.Problem(gpunet.networks.convnet(), 4000, True, True, strokes)
+    recipe = recipes.resolve("best", problem, {})
+    assert (recipe.distort, recipe.distortion.elastic) == (share, elastic)

@@ -103,6 +103,11 @@ class Problem:
         return self.pictures and self.strokes and self.classes and convolutional
 
     @property
+    def photographs(self) -> bool:
+        """Whether they are pictures to classify that are not pen strokes."""
+        return self.pictures and self.classes and not self.strokes
+
+    @property
     def table(self) -> bool:
         return len(self.network.input_shape) == 1 and not self.pictures
 
@@ -154,7 +159,7 @@ def _with_batch_normalisation(recipe: Recipe, problem: Problem) -> Recipe:
     """A network such as `convnet` takes a higher rate, and gains from distorted photographs:
     the more, the more often it sees each one."""
     epochs = min(max(round(2000 / math.sqrt(problem.samples)), 3), 100)
-    if problem.pictures and problem.classes and not problem.strokes:
+    if problem.photographs:
         recipe = replace(recipe, distort=min(round(epochs / 24, 2), 1.0), distortion=_PHOTOGRAPHS)
     return replace(
         recipe,
@@ -170,7 +175,7 @@ def best(problem: Problem) -> Recipe:
     quick = fast(problem)
     if problem.normalised:
         longer = replace(quick, epochs=3 * quick.epochs)
-        if quick.distortion is _PHOTOGRAPHS:  # A warp also blurs, so some are to stay sharp.
+        if problem.photographs:  # A warp also blurs, so some are to stay sharp.
             return replace(longer, distort=0.7, optimizer=Adam(decay=0.02))
         return replace(longer, distortion=_ELASTIC) if problem.warps_help else longer
     return replace(

@@ -27,7 +27,7 @@ engine = click.option(
     type=click.Choice(["auto", "array", "fused"]),
     default="auto",
     show_default=True,
-    help="array runs any network; fused is the GPU's whole-step kernels.",
+    help="fused compiles whole steps, for a GPU or a CPU; array runs them operation by operation.",
 )
 label = click.option("--label", help="A table's label column: a name, a number, first or last.")
 data = click.option(

@@ -206,6 +206,13 @@ def test_a_network_that_does_not_fit_is_not_fused(emulated):
         Engines(network, engine="fused")
 
 
+def test_the_fused_engine_runs_on_the_cpu_where_a_driver_has_no_cupy(emulated, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert_refused("needs CuPy", engine="fused")
+    with pytest.warns(RuntimeWarning):
+        assert Engines(SMALL, engine="fused").pick(8).name == "fused"
+
+
 def test_running_out_of_memory_says_what_to_lower(emulated):
     model = Model(networks.mlp(2, (1000,), 2), device="gpu", engine="array")
     emulated.memory = 20_000_000

@@ -32,8 +32,8 @@ _NUMPY_CALL = 5_000_000
 class Engines:
     """A network's engines on the device that `device` and `engine` ask for.
 
-    "gpu" and "fused" get what they ask for or raise. "auto" takes the CPU where there is no NVIDIA
-    driver, and else the first GPU; if that fails the self-check, the CPU with a warning.
+    "gpu" and "fused" get what they ask for or raise. The device "auto" takes the CPU where there is
+    no NVIDIA driver, and else the first GPU; if that does not work, the CPU with a warning.
 
     A check compiles kernels. So only the engine of a default run is checked at once, and the rest
     when it is first asked for.
@@ -48,7 +48,7 @@ class Engines:
         if engine not in ENGINES:
             raise SettingError(f"Unknown engine {engine!r}. Use one of: {', '.join(ENGINES)}.")
         self._network, self._device, self._engine = network, device, engine
-        self._needs_gpu = index is not None or engine == "fused"
+        self._needs_gpu = index is not None
         self._checked: set[tuple[Engine, int]] = set()
         self._lock, self._on_numpy = ForkSafeLock(), 0
         if index is None and (device == "cpu" or not devices.driver_version()):
@@ -154,7 +154,8 @@ class Engines:
                     self._give_up(error)
 
     def _give_up(self, error: Exception) -> None:
-        if self._needs_gpu:
+        too_large_to_fuse = self._engine == "fused" and isinstance(error, LimitError)
+        if self._needs_gpu or too_large_to_fuse:
             raise error
         self._take_cpu()
         self.note += f", not the GPU. {error}"

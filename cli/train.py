@@ -2,9 +2,9 @@
 
 import shlex
 from collections import Counter
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,6 +14,12 @@ from gpunet.errors import DivergenceError, OtherRunError
 from . import options
 from .interruption import Interruption
 from .output import note, print_context, print_json, say
+
+if TYPE_CHECKING:
+    from gpunet.data import Dataset
+    from gpunet.model import Model
+    from gpunet.sources import Material
+    from gpunet.training.progress import Progress
 
 
 @click.command("train")
@@ -76,13 +82,10 @@ def command(
     """Train a network, test it and save the model."""
     interruption = click.get_current_context().with_resource(Interruption())
     from gpunet import sources
-    from gpunet.core.labels import listed
-    from gpunet.data import Dataset
     from gpunet.io import model_file
-    from gpunet.io.destination import claim, unfinished
+    from gpunet.io.destination import claim
     from gpunet.model import Model
-    from gpunet.training.progress import Reporter, bar
-    from gpunet.training.recipes import FEWEST_TO_JUDGE
+    from gpunet.tools.format_1 import EarlierRun
 
     if start and network:
         raise click.UsageError("--from brings its own network. Leave out --network.")
@@ -93,6 +96,7 @@ def command(
             raise click.UsageError(f"--out would replace {source}. Give the model another name.")
     first_state = model_file.read(start, options.custom_layers(layers)) if start else None
     data = sources.source_for(first_state, data)
+    recipe = recipe or ("fine-tune" if start else "fast")
     reading = {name: settings.pop(name) for name in options.READING}
     load = partial(
         sources.for_training,
@@ -104,87 +108,43 @@ def command(
         **reading,
     )
     material = load(report=note)
-    train, test = material.dataset.train, material.dataset.test
-    validation = material.dataset.validation
-    between = f", {len(validation):,} to validate" if validation else ""
-    note(f"Data: {data}, {len(train):,} samples to train on{between} and {len(test):,} to test")
-    for line in material.dataset.notes:
-        note(line)
-    if material.dataset.classes:
-        counts = Counter(train.labels.tolist())
-        shown = [f"{name} ({counts[name]:,})" for name in material.dataset.classes]
-        note(f"Classes, with their training samples: {listed(shown, 100)}")
-    name = f"{start.stem}-tuned" if start else network or material.suited_network
-    in_format_1 = cache(partial(load, format_1=True))
+    _note_data(data, material.dataset)
 
     def model_for(material: sources.Material, name: str) -> Model:
         state = material.to_tune(first_state) if first_state else material.untrained(name, seed)
         return Model(state, device=device, engine=engine, seed=seed)
 
-    def fit(model: Model, parts: Dataset, checkpoint: Path) -> Reporter:
-        watched, scored = (
-            (parts.validation, "validation") if parts.validation else (parts.test, "test")
-        )
-        judges = parts.validation and (settings["keep_best"] or len(watched) >= FEWEST_TO_JUDGE)
-        with bar() as show:
-            model.fit(
-                parts.train.inputs,
-                parts.train.labels,
-                recipe=recipe or ("fine-tune" if start else "fast"),
-                input_range=input_range,
-                held_out=(watched.inputs, watched.labels) if watched else None,
-                validation=(watched.inputs, watched.labels) if judges else None,
-                groups=parts.train.groups,
-                checkpoint=checkpoint,
-                resume=resume,
-                progress=(reporter := Reporter(show, model.classes is not None, scored=scored)),
-                **settings,
-            )
-        return reporter
-
+    asked = f"{start.stem}-tuned" if start else network
+    name, earlier = asked or material.suited_network, EarlierRun(load, asked)
     model = model_for(material, name)
-    chosen = "" if start or network else ", chosen to suit the data"
+    chosen = "" if asked else ", chosen to suit the data"
     note(f"Network: {start or name}, {model.network.parameters:,} parameters{chosen}")
-    if first_state and (added := (model.classes or ())[first_state.network.outputs :]):
-        note(f"New classes: {listed(added, 100)}")
-    if (known := model.classes) and first_state:
-        numbers = [n for n in material.dataset.classes or () if str(n) not in map(str, known)]
-        if meant := [f"{n} is {known[int(n)]}" for n in numbers if n in range(len(known))]:
-            note(f"The labels count as places among the model's classes: {listed(meant)}")
+    if first_state and model.classes:
+        _note_classes(model.classes, first_state.network.outputs, material.dataset)
     note(f"Device: {model.engines.note}")
 
     stem = Path(name).name.removesuffix(".py")
-    if resume and chosen and not out and not unfinished(stem) and any(Path().glob("*.checkpoint")):
-        stem = next(filter(unfinished, [in_format_1().format_1_network]), stem)
-    with claim(out, stem, resume) as destination:
-        interruption.destination = destination
-        if resume and not destination.checkpoint.exists():
-            note(f"There is no checkpoint {destination.checkpoint}, so the run starts afresh.")
-        if not resume and (earlier := destination.set_aside()):
-            note(f"Starting afresh. The checkpoint of an unfinished run is now {earlier}.")
+    with claim(out, earlier.stem(stem) if resume and not out else stem, resume) as destination:
+        interruption.destination, checkpoint = destination, destination.checkpoint
+        if resume and not checkpoint.exists():
+            note(f"There is no checkpoint {checkpoint}, so the run starts afresh.")
+        if not resume and (spare := destination.set_aside()):
+            note(f"Starting afresh. The checkpoint of an unfinished run is now {spare}.")
+        settings |= {"recipe": recipe, "input_range": input_range, "resume": resume}
+        fit = partial(_fit, checkpoint=checkpoint, **settings)
         try:
-            try:
-                reporter = fit(model, material.dataset, destination.checkpoint)
-            except OtherRunError as refusal:
-                # A run that began in format 1 keeps its network, its pictures' size and its split.
-                material = in_format_1()
-                name = material.format_1_network if chosen else name
-                model, test = model_for(material, name), material.dataset.test
-                try:
-                    reporter = fit(model, material.dataset, destination.checkpoint)
-                except OtherRunError as other:  # the shorter list of differences is the true one
-                    raise min(refusal, other, key=lambda error: len(str(error))) from None
-                note(
-                    f"The run began in an earlier gpunet. It kept its network, {start or name}, "
-                    "and its earlier split, which may have copies on both sides."
-                )
-        except DivergenceError:
-            destination.checkpoint.unlink(missing_ok=True)  # it would only diverge again
-            raise
+            seen = fit(model, material)
+        except OtherRunError as refusal:
+            model, seen = earlier.resume(model_for, fit, refusal)
+            material, name = earlier.material, earlier.name
+            note(
+                f"The run began in an earlier gpunet. It kept its network, {start or name}, "
+                "and its earlier split, which may have copies on both sides."
+            )
         interruption.hold()
         saved = destination.finish(model.save)
 
-    first, last = reporter.seen[0], reporter.seen[-1]
+    (first, last), test = seen, material.dataset.test
     speed = (last.done - first.done) / last.seconds if last.seconds else 0.0
     scores = model.evaluate(test.inputs, test.labels, input_range=input_range) if test else {}
     if kept := model.history[-1].get("kept_epoch"):
@@ -216,3 +176,56 @@ def command(
     if start:
         say(f"To see what it kept, run: gpunet eval {shlex.quote(str(saved))} --data OLD_DATA")
     say(f"Saved {saved}")
+
+
+def _fit(
+    model: "Model", material: "Material", /, checkpoint: Path, **settings: Any
+) -> "tuple[Progress, Progress]":
+    """Train, and show how it goes. Returns the first report and the last."""
+    from gpunet.training.progress import Reporter, bar
+    from gpunet.training.recipes import FEWEST_TO_JUDGE
+
+    train, validation = material.dataset.train, material.dataset.validation
+    watched, scored = (validation, "validation") if validation else (material.dataset.test, "test")
+    judges = validation and (settings["keep_best"] or len(validation) >= FEWEST_TO_JUDGE)
+    try:
+        with bar() as show:
+            model.fit(
+                train.inputs,
+                train.labels,
+                held_out=(watched.inputs, watched.labels) if watched else None,
+                validation=(watched.inputs, watched.labels) if judges else None,
+                groups=train.groups,
+                checkpoint=checkpoint,
+                progress=(reporter := Reporter(show, model.classes is not None, scored=scored)),
+                **settings,
+            )
+    except DivergenceError:
+        checkpoint.unlink(missing_ok=True)  # it would only diverge again
+        raise
+    return reporter.seen[0], reporter.seen[-1]
+
+
+def _note_data(source: str, parts: "Dataset") -> None:
+    from gpunet.core.labels import listed
+
+    train, test = len(parts.train), len(parts.test)
+    between = f", {len(parts.validation):,} to validate" if parts.validation else ""
+    note(f"Data: {source}, {train:,} samples to train on{between} and {test:,} to test")
+    for line in parts.notes:
+        note(line)
+    if parts.classes:
+        counts = Counter(parts.train.labels.tolist())
+        shown = [f"{name} ({counts[name]:,})" for name in parts.classes]
+        note(f"Classes, with their training samples: {listed(shown, 100)}")
+
+
+def _note_classes(classes: tuple[Any, ...], known: int, parts: "Dataset") -> None:
+    """How the labels meet the classes of a model to fine-tune, which had the first `known`."""
+    from gpunet.core.labels import listed
+
+    if added := classes[known:]:
+        note(f"New classes: {listed(added, 100)}")
+    numbers = [n for n in parts.classes or () if str(n) not in map(str, classes)]
+    if meant := [f"{n} is {classes[int(n)]}" for n in numbers if n in range(len(classes))]:
+        note(f"The labels count as places among the model's classes: {listed(meant)}")

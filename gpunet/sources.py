@@ -1,6 +1,5 @@
 """Where data sets meet models: loading for a model, and a new model for a data set."""
 
-import math
 import string
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -61,13 +60,6 @@ class Material:
             digits = drawn == "strokes"
         return networks.suited(self.sample_shape, digits)
 
-    @property
-    def format_1_network(self) -> str:
-        """What `suited_network` was for a run that began in format 1, and has yet to finish."""
-        if len(shape := self.sample_shape) == 3 and (side := min(shape[1:])) >= 8:
-            return "lenet5" if self.dataset.classes and side >= 16 else "lenet5-modern"
-        return "mlp-300" if math.prod(shape) >= 32 else "mlp-64"
-
     def network(self, name: str) -> Network:
         """The network of that name, sized to the data."""
         train, classes, shape = self.dataset.train, self.dataset.classes, self.sample_shape
@@ -118,7 +110,7 @@ def for_training(
     `preparation` is "strokes", "plain" or, to decide from the training pictures, "auto".
     `size` is what picture files are brought to: their longer side, or (width, height).
     `signal` says whether rows and (channels, length) arrays are signals, where their looks mislead.
-    `format_1` reads and splits the data as a run that began in that format had it.
+    `format_1` reads and splits the data as `gpunet.tools.format_1` needs it.
     `options` are `label`, `drop`, `keep`, `group`, `decimal` and `report`, as for `data.load`.
     """
     request = _request(like, **options) if like else Request(**options)

@@ -15,6 +15,7 @@ from reference import distance
 
 import gpunet
 from gpunet import sources
+from gpunet.io.destination import Destination
 
 FOLDER = Path(__file__).parent / "fixtures" / "format-1"
 SECOND = FOLDER.with_name("format-2")
@@ -112,3 +113,14 @@ def test_a_run_of_format_1_resumes_with_the_defaults_that_it_had(
     assert "Resuming at 33%" in run(*command, 3).stderr
     resumed, finished = (gpunet.load(at / f"{name}.safetensors") for at in (tmp_path, FOLDER))
     assert distance(resumed.parameters, finished.parameters) < 1e-5
+
+
+def test_a_run_that_format_1_could_not_have_had_is_refused_by_what_differs(tmp_path, monkeypatch):
+    """Its default network for these pictures, LeNet-5, cannot take the cross-entropy."""
+    monkeypatch.chdir(tmp_path)
+    np.savez("noise.npz", x=np.random.default_rng(0).random((10, 16, 16)), y=np.arange(10) % 2)
+    command = "train", "--data=noise.npz", "--loss=cross-entropy", "--engine=array", "--out=m"
+    with monkeypatch.context() as patch:
+        patch.setattr(Destination, "finish", lambda self, save: self.model)  # keeps the checkpoint
+        run(*command, "--epochs=1")
+    assert "differs in: epochs (1 there, 2 here)." in refusal(*command, "--epochs=2", "--resume")

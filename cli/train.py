@@ -107,7 +107,9 @@ def command(
         like=first_state,
         **reading,
     )
-    material = load(report=note)
+    material = load(
+        report=note, vet=lambda blank: blank.check_room(network, recipe, settings["batch_size"])
+    )
     _note_data(data, material.dataset)
 
     def model_for(material: sources.Material, name: str) -> Model:

@@ -1,10 +1,13 @@
 """Where data sets meet models: loading for a model, and a new model for a data set."""
 
 import string
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from gpunet import data, networks
 from gpunet.backend.base import Array
@@ -16,12 +19,15 @@ from gpunet.core.scaling import Pixels, Scaling, infer
 from gpunet.core.state import ModelState
 from gpunet.core.targets import Classes
 from gpunet.data import loading
+from gpunet.data.labels import classes_of
 from gpunet.data.loading import Source
 from gpunet.data.reading import Request, Size
+from gpunet.data.split import TEST_SHARE
 from gpunet.errors import DataError, SettingError
 from gpunet.inference.prediction import targets_of
 from gpunet.layers.settings import number
 from gpunet.preprocessing.preparation import check, decide, in_units, overridden, style_of
+from gpunet.training import recipes
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -68,6 +74,15 @@ class Material:
         )
         return networks.named(name, shape, classes or train.labels[0].size, len(train), aligned)
 
+    def check_room(self, name: str | None, recipe: str, batch_size: int | None) -> None:
+        """Refuse pictures that are too large for that network to train on. No pixel is read."""
+        network = self.network(name or self.suited_network)
+        network.check_size()
+        samples, classes = len(self.dataset.train), bool(self.dataset.classes)
+        problem = recipes.Problem(network, samples, pictures=True, classes=classes)
+        settled = recipes.resolve(recipe, problem, {"batch_size": batch_size})
+        network.whole_groups(1, settled.batch_size)
+
     def untrained(self, network: str | Network, seed: int) -> ModelState:
         """A new model whose input and outputs fit the data."""
         classes = self.dataset.classes
@@ -102,6 +117,7 @@ def for_training(
     like: ModelState | None = None,
     size: int | tuple[int, int] | None = None,
     signal: bool | None = None,
+    vet: Callable[[Material], object] | None = None,
     format_1: bool = False,
     **options: Any,
 ) -> Material:
@@ -110,6 +126,7 @@ def for_training(
     `preparation` is "strokes", "plain" or, to decide from the training pictures, "auto".
     `size` is what picture files are brought to: their longer side, or (width, height).
     `signal` says whether rows and (channels, length) arrays are signals, where their looks mislead.
+    `vet` may refuse a new model's `size` before the files are read: it gets blank pictures.
     `format_1` reads and splits the data as `gpunet.tools.format_1` needs it.
     `options` are `label`, `drop`, `keep`, `group`, `decimal` and `report`, as for `data.load`.
     """
@@ -138,8 +155,12 @@ def for_training(
             units, chosen = _survey(arrays.train.inputs, preparation)
         return _prepare(chosen, picture, shape)
 
+    def preview(shape: Volume, labels: list[Any]) -> None:
+        if vet and size and not like:
+            vet(Material(_blank(shape, np.array(labels), holdout), chosen, from_files=True))
+
     tuned = like.held_out if like and like.targets else None
-    reading = replace(request, prepare=prepare, survey=None if chosen else survey)
+    reading = replace(request, prepare=prepare, survey=None if chosen else survey, preview=preview)
     dataset = loading.dataset(source, test, reading, seed, holdout, tuned)
     if units:
         train, tested = (_in_units(half, units) for half in (dataset.train, dataset.test))
@@ -212,6 +233,13 @@ def _checked(size: Any) -> Size:
     if isinstance(size, tuple | list) and len(size) == 2:
         return check_side(size[0]), check_side(size[1])
     return int(check_side(size))
+
+
+def _blank(shape: Volume, labels: Array, holdout: float | None) -> data.Dataset:
+    """A data set that takes no memory, with no more to train on than the real one will have."""
+    kept = max(1, int(len(labels) * (1 - (holdout or TEST_SHARE))))
+    blank = data.Samples(np.broadcast_to(np.uint8(0), (kept, *shape)), labels[:kept])
+    return data.Dataset(blank, blank, classes_of(labels, "The pictures", one_will_do=True))
 
 
 def _settled(wanted: str, like: ModelState | None) -> tuple[str | None, Scaling | None]:

@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 
 import gpunet
 from gpunet import Distortion, sources
-from gpunet.errors import OtherRunError
+from gpunet.errors import OtherRunError, SettingError
 from gpunet.training import recipes
 from gpunet.training.training_data import TrainingData
 
@@ -37,8 +37,8 @@ def chosen(x, y=LABELS, **options):
     return material.suited_network, state.network, recipes.resolve("fast", problem, {})
 
 
-def save_photos(width, height):
-    for number in range(4):
+def save_photos(width, height, count=4):
+    for number in range(count):
         Path(f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
         colours = np.random.default_rng(number).integers(0, 256, (6, 6, 3), np.uint8)
         Image.fromarray(colours).resize((width, height)).save(f"photos/{number % 2}/{number}.png")
@@ -120,6 +120,26 @@ def test_size_and_flip_reach_the_model_and_are_refused_where_they_mean_nothing()
     assert "These are pictures" in refusal(*command, "--signal")
     assert "picture files" in refusal("train", "--size", 20)
     assert "mirrored character" in refusal("train", "--flip")
+
+
+@pytest.mark.parametrize(
+    ("options", "outcome"),
+    [
+        ((), "Batch normalisation would hold"),
+        (("--network", "mlp-300"), "829,440,902 parameters"),  # 3 x 960 x 960 x 300 + 902
+        (("--batch-size", 2), "being read"),
+        (("--holdout", 0.8), "being read"),
+    ],
+)
+def test_a_size_too_large_to_train_is_refused_before_the_pictures_are_read(
+    options, outcome, monkeypatch
+):
+    def read(path):
+        raise SettingError("The pictures are being read.")
+
+    save_photos(40, 40, count=30)
+    monkeypatch.setattr("gpunet.data.folders.open_pages", read)
+    assert outcome in refusal("train", "--data", "photos", "--size", 960, *options)
 
 
 def test_with_flip_a_class_is_learnt_from_its_mirror_image_and_a_run_remembers_it():

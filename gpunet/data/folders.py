@@ -33,6 +33,8 @@ def read(source: Path, listing: Listing, half: Half, request: Request) -> Part |
     elif not request.shape and request.size and request.size != "auto":
         shape = shape[0], *_sides(request.size, shape[2] / shape[1])
     check_size(source, len(entries) * shape[0] * shape[1] * shape[2])
+    if request.preview and not request.shape:
+        request.preview(shape, [entry.label for entry in entries])
     pixels, taken, origins, skipped = bytearray(), [], [], []
     for index, (path, *_) in enumerate(entries):
         try:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from gpunet.core.columns import Encoding
 from gpunet.data.samples import Array, Classes, Samples
@@ -48,6 +48,7 @@ class Request:
     encoding: Encoding | None = None  # of the model or the training table, for a table to follow
     classes: Sequence[int | str] | None = None  # the same
     survey: Callable[[list[tuple[str, Path]]], Shape | None] | None = None  # of (class, file)
+    preview: Callable[[Shape, list[Any]], object] | None = None  # of a new shape, and the labels
     grouped: bool = True  # False, for a run begun in format 1: no groups, and no validation part
     size: Size | None = None  # of picture files; with None, as `gpunet.data.load` has them
     signal: bool | None = None  # the samples are signals, and so no pictures; None is to be judged

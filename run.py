@@ -24,7 +24,7 @@ def install(extra: str) -> None:
     stamps = [HOME / f"installed-{name}-{wanted[:16]}" for name in (extra, "test")]
     if any(stamp.exists() for stamp in stamps):
         return
-    print(f"Setting up {HOME} (once)", file=sys.stderr)
+    print(f"Installing gpunet{f'[{extra}]' * bool(extra)} in {HOME} (once)", file=sys.stderr)
     venv.create(HOME, with_pip=True, symlinks=os.name != "nt")
     if extra == "test" and not any(HOME.glob("[lL]ib/**/site-packages/cupy_*.dist-info")):
         extra = "test,no-gpu"

@@ -52,7 +52,7 @@ def print_context(scores: dict[str, Any]) -> None:
         return say(f"Always answering the mean: {error_text(scores['baseline_error'], False)}")
     tested = [each for each in scores["per_class"] if each["samples"]]
     commonest = max(tested, key=lambda each: each["samples"])["class"]
-    say(f"Always answering {commonest}: {error_text(scores['baseline_error'], True)}")
+    say(f"Always answering {commonest}: {error_text(scores['baseline_error'], True)} error")
     weakest = sorted(tested, key=lambda each: each["recall"])[:3]
     recalls = (f"{each['class']} {each['recall']:.1%} of {each['samples']:,}" for each in weakest)
     say(f"Lowest recall: {', '.join(recalls)}")

@@ -37,7 +37,7 @@ def command(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Classify pictures, folders of pictures, or the rows of a table."""
+    """Answer for pictures, folders of them, or a table's rows."""
     from gpunet.pictures import predicting, results
 
     _, predictor = options.open_models([model_file, *others], layers, device, engine)

@@ -21,7 +21,7 @@ from .sweep import keeping_finished_runs, several, span
 @options.folder_of_runs("reproduce")
 @options.as_json
 def command(seeds: list[range] | None, out: Path, as_json: bool, **arguments: Any) -> None:
-    """Rerun the 1998 paper's table, and print our errors beside its own."""
+    """Rerun the 1998 paper's table, and compare the errors."""
     from gpunet.tools.reproduce import reproduce
 
     if seeds:

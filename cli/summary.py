@@ -13,7 +13,10 @@ from .output import print_json, print_table
 @options.layers
 @options.as_json
 def command(name: str, layers: Path | None, as_json: bool) -> None:
-    """Print the layers of a network, sized for MNIST, or of a saved model."""
+    """Print the layers of a network or of a saved model.
+
+    A network that is given by its name or its Python file is sized for MNIST.
+    """
     from gpunet import networks
     from gpunet.core.summary import TEXT_COLUMNS
     from gpunet.io import model_file

@@ -86,9 +86,11 @@ def command(
     as_json: bool,
     **arguments: Any,
 ) -> None:
-    """Train every combination of settings and seeds, and rank them by validation error.
+    """Train and rank every combination of settings and seeds.
 
-    A LIST has commas: gpunet sweep --lr 0.002,0.007 --seeds 0-4
+    The validation error ranks them. A LIST has commas:
+
+    gpunet sweep --lr 0.002,0.007 --seeds 0-4
     """
     from gpunet import sources
     from gpunet.sweeps.sweep import sweep

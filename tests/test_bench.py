@@ -83,7 +83,7 @@ def test_bench_counts_the_samples_of_every_device_and_engine(emulated, run):
 def test_bench_shows_an_absent_gpu_as_a_row_with_the_reason(run):
     result = run("bench")
     header, cpu, _, gpu, _, hardware, reason = result.stdout.splitlines()
-    assert result.exit_code == 0 and "training/s" in header and "cores" in hardware
+    assert result.exit_code == 0 and "training/s" in header and " core" in hardware
     assert cpu.split()[:5] == ["cpu", "fused", "64", "0%", "1.0x"]
     assert gpu.startswith("gpu ") and "no NVIDIA driver" in reason
 

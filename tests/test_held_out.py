@@ -139,7 +139,7 @@ def test_a_model_that_misses_a_rare_class_is_shown_to():
     }
     NOISE.assign(label=["ok"] * 110 + ["defect"] * 10).to_csv("noise.csv", index=False)
     printed = run("train", "--data", "noise.csv", "--epochs", 30).stdout
-    assert "Always answering ok: 8.33%\nLowest recall: defect 0.0% of 2, ok" in printed
+    assert "Always answering ok: 8.33% error\nLowest recall: defect 0.0% of 2, ok" in printed
 
 
 def test_the_baseline_of_a_regression_is_the_error_of_the_mean():

@@ -26,7 +26,7 @@ class CpuBackend(Backend):
 
     @property
     def hardware(self) -> str:
-        return f"{processor.name()}, {self.threads} cores"
+        return f"{processor.name()}, {self.threads} core{'s' * (self.threads > 1)}"
 
     def plan(self, assignments: Sequence[Assignment], arrays: Mapping[str, Array]) -> Plan:
         nodes = in_order(value for _, value in assignments)

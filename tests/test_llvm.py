@@ -34,11 +34,11 @@ def evaluate(record, *arrays):
     return list(results.values())
 
 
-def assert_agree(record, *arrays, rtol=0, atol=0):
+def assert_agree(record, *arrays, rtol=0):
     wanted = CpuBackend(1, np.float64).evaluate(record, *map(np.float32, arrays))
     for actual, expected in zip(evaluate(record, *arrays), wanted, strict=True):
         with np.errstate(over="ignore"):
-            np.testing.assert_allclose(actual, np.float32(expected), rtol, atol)
+            np.testing.assert_allclose(actual, np.float32(expected), rtol)
 
 
 def test_every_operation_on_every_pair_of_special_values():

@@ -91,11 +91,10 @@ def export_sliding(
     The input gets `reach` zeros on either side, and their own frames are dropped again.
     """
     _check_name(path)
-    chain, views = _Chain(network.input_shape), network.views(vector)
+    chain = _Chain(network.input_shape)
     stride = network.input_shape[2] // network.output_shape[2]
     chain.pad((0, reach), (0, reach + stride - 1))
-    for stage in network.stages:
-        _stage(chain, stage, {n: views[f"{stage.name}.{n}"] for n in stage.parameter_shapes})
+    _stages(chain, network, vector)
     chain.add("Slice", [0, reach // stride], [len(classes), -reach // stride], [1, 3])
     chain.add("Squeeze", [2])
     chain.add("Softmax", axis=1, output="probabilities")
@@ -156,9 +155,7 @@ def _convert(state: ModelState, scaling: Scaling) -> onnx.ModelProto:
     network, goal = folded(state.network), prediction.targets_of(state)
     chain = _Chain(scaling.shape)
     _inputs(chain, scaling, network.input_shape)
-    views = network.views(state.folded_vector)
-    for stage in network.stages:
-        _stage(chain, stage, {n: views[f"{stage.name}.{n}"] for n in stage.parameter_shapes})
+    _stages(chain, network, state.folded_vector)
     chain.reshape((network.outputs,))
     chain.settle()
     metadata: dict[str, Any] = {"columns": state.columns, "preparation": state.preparation}
@@ -228,6 +225,12 @@ def _subtract(chain: _Chain, origin: Array, factor: Array | float) -> None:
     rest = origin - origin.astype(np.float32)
     if abs(rest * factor).max() > 1e-7:
         chain.add("Sub", rest)
+
+
+def _stages(chain: _Chain, network: Network, vector: Array) -> None:
+    views = network.views(vector)
+    for stage in network.stages:
+        _stage(chain, stage, {n: views[f"{stage.name}.{n}"] for n in stage.parameter_shapes})
 
 
 def _stage(chain: _Chain, stage: Stage, parameters: dict[str, Array]) -> None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from gpunet.display import text_table
+
 
 @dataclass(frozen=True)
 class Result:
@@ -62,8 +64,7 @@ class Ranking:
         for row in self.rows:
             figures = shown(row.validation_error), shown(row.spread), len(row.runs), row.diverged
             cells.append(list(map(str, (*row.settings.values(), *figures))))
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = ["  ".join(map(str.rjust, row, widths)) for row in cells]
+        lines = text_table(cells, left=0)
         if best := self.winner:
             lines += ["", f"Winner: seed {best.seed} of the first row, {best.model_file}"]
         if self.test_error is not None:

@@ -19,6 +19,8 @@ from gpunet.errors import DeviceError, GpunetError, SettingError
 Row = dict[str, Any]
 """device, engine and hardware; then its findings, or the `problem` that prevented them."""
 
+_CALLS, _SECONDS = 5, 0.25
+"""How many calls are timed, and about how long each takes."""
 _DATA_BYTES = 32 << 20
 _MOST_SAMPLES = 1 << 19
 """Of one timed call, which bounds the memory of its warps."""
@@ -46,10 +48,8 @@ def check(network: Network, batch_size: int = self_check.FULL_LOAD) -> dict[str,
     }
 
 
-def bench(
-    network: Network, batch_size: int = 64, seconds: float = 0.25, repeats: int = 5
-) -> list[Row]:
-    """Samples per second in `training` and `inference`, from `repeats` calls of about `seconds`.
+def bench(network: Network, batch_size: int) -> list[Row]:
+    """Samples per second in `training` and `inference`, from several short calls.
 
     Training takes the default recipe's steps, distortions included. Inference takes one large
     call, and brings the outputs to the host. The data is random, and already on the device.
@@ -64,8 +64,8 @@ def bench(
         with engine.backend.active():
             return {
                 "difference": difference,
-                "training": _speed(_training(trial, engine, batch_size), seconds, repeats),
-                "inference": _speed(_inference(trial, engine), seconds, repeats),
+                "training": _speed(_training(trial, engine, batch_size)),
+                "inference": _speed(_inference(trial, engine)),
             }
 
     engines = Engines(network, "cpu")
@@ -142,13 +142,13 @@ def _inference(trial: self_check.Trial, engine: Engine) -> Work:
     return work
 
 
-def _speed(work: Work, seconds: float, repeats: int) -> Row:
+def _speed(work: Work) -> Row:
     """The median in samples per second, and the `spread`: the range as a share of the median."""
     work(1)  # compiles and allocates
     rounds = 1
-    while (took := work(rounds)[1]) < seconds / 4 and rounds < _MOST_SAMPLES:
+    while (took := work(rounds)[1]) < _SECONDS / 4 and rounds < _MOST_SAMPLES:
         rounds *= 4
-    rounds = max(1, round(rounds * seconds / took))
-    speeds = [samples / took for samples, took in (work(rounds) for _ in range(repeats))]
+    rounds = max(1, round(rounds * _SECONDS / took))
+    speeds = [samples / took for samples, took in (work(rounds) for _ in range(_CALLS))]
     median = statistics.median(speeds)
     return {"median": median, "spread": (max(speeds) - min(speeds)) / median}

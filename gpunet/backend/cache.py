@@ -1,4 +1,4 @@
-"""Where gpunet keeps downloaded data sets and its verdicts on GPU kernels."""
+"""Where gpunet keeps downloaded data sets, compiled code and its verdicts on GPU kernels."""
 
 import os
 import sys

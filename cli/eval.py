@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from gpunet.display import error_text
+from gpunet.display import error_text, quantity_text
 
 from . import options
 from .output import note, print_context, print_json, print_table, say
@@ -63,7 +63,7 @@ def command(
         _print_confusion(result["classes"], result["confusion"])
         _print_rejection(result, reject_below)
     else:
-        say(f"Mean absolute error: {result['mean_absolute_error']:.4g}")
+        say(f"Mean absolute error: {quantity_text(result['mean_absolute_error'])}")
     _print_mistakes(result["mistakes"][:_MISTAKES], classes)
 
 

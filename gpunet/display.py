@@ -34,8 +34,13 @@ def html_table(rows: Rows, left: int = 1) -> str:
     return f"<table><thead>{line('th', rows[0])}</thead><tbody>{body}</tbody></table>"
 
 
+def quantity_text(value: float) -> str:
+    """Four digits or more. An error in a house's price reads better as 16,953 than as 1.695e+04."""
+    return f"{value:,.0f}" if 1e3 <= value < 1e15 else f"{value:.4g}"
+
+
 def error_text(error: float, classes: bool) -> str:
-    return f"{error:.2%}" if classes else f"{error:.4g} (root mean square)"
+    return f"{error:.2%}" if classes else f"{quantity_text(error)} (root mean square)"
 
 
 def notebook() -> Any:

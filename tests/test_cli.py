@@ -13,6 +13,7 @@ from examples import bars, blobs, digits, lenet, refusal, run, save_bars, spawn
 from gpunet_cli.main import COMMANDS
 
 import gpunet
+from gpunet.display import error_text
 
 BARS = ("--data", "bars.npz")
 QUICK = ("train", *BARS, "--epochs", 2)
@@ -223,3 +224,8 @@ def test_help_lists_the_commands_without_loading_numpy():
     forbid = "import sys; sys.modules['numpy'] = None"
     stdout, stderr = spawn("--help", before=forbid).communicate()
     assert all(re.search(rf"^  {name} ", stdout, re.M) for name in COMMANDS), stderr
+
+
+@pytest.mark.parametrize(("error", "text"), [(16953.4, "16,953"), (5.4567, "5.457"), (0, "0")])
+def test_a_large_regression_error_is_written_out(error, text):
+    assert error_text(error, classes=False) == f"{text} (root mean square)"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from gpunet.display import text_table
+from gpunet.display import quantity_text, text_table
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Ranking:
 
 
 def error_text(error: float | None, regression: bool) -> str:
-    return "-" if error is None else f"{error:.4g}" if regression else f"{error:.2%}"
+    return "-" if error is None else quantity_text(error) if regression else f"{error:.2%}"
 
 
 def ranked(rows: Iterable[Row]) -> tuple[Row, ...]:

@@ -20,7 +20,7 @@ _REPORTS = 12
 @click.option(
     "--alphabet", help="Its characters. Default: those it has or, if they lack any, the texts'."
 )
-@click.option("--steps", type=click.IntRange(1), help="Default: 600, or 60,000 for drawn.")
+@click.option("--steps", type=click.IntRange(1), help="Default: 300, or 50,000 for drawn.")
 @click.option("--lr", type=float, help="The highest learning rate.")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @click.option("--mnist", default="mnist", help="For drawn: MNIST's folder. Default: download it.")
@@ -36,7 +36,7 @@ def command(
     device: str,
     **settings: Any,
 ) -> None:
-    """Teach the line reader your own pictures, or another alphabet.
+    """Teach the line reader your pictures or alphabet.
 
     DATA is a folder of line pictures, each with its text in NAME.txt; a CSV table of file names
     and texts; or a folder with a folder of pictures for each character. `drawn` rebuilds the

@@ -29,7 +29,8 @@ MAX_HEADER_BYTES = 32 << 20
 MAX_HEADER_VALUES = 1_500_000
 """Parsed JSON takes many times the room of its text, so its values are counted first."""
 
-_KINDS = "model", "checkpoint", "line reader"
+_KINDS = {"model": {"F32"}, "checkpoint": {"F32"}, "line reader": {"F32", "F16"}}
+"""The types that each one's tensors may have."""
 
 _KEY = "gpunet"
 """The only metadata key: safetensors writes several in a random order."""
@@ -178,9 +179,10 @@ def _finite(text: str) -> float:
 def _fetch(file: Any, metadata: Mapping[str, Any], shapes: Mapping[str, Shape]) -> dict[str, Array]:
     if odd := set(file.keys()) ^ shapes.keys():
         raise ValueError(f"its tensor {min(odd)!r} is missing or out of place")
+    types = _KINDS[metadata["format"]]
     for name, shape in shapes.items():
         stored = file.get_slice(name)
-        if (stored.get_dtype(), tuple(stored.get_shape())) != ("F32", shape):
+        if stored.get_dtype() not in types or tuple(stored.get_shape()) != shape:
             raise ValueError(f"its tensor {name!r} is not float32 of the shape {shape}")
     tensors = {name: file.get_tensor(name) for name in shapes}
     checked = metadata["version"] > 1 or "checksum" in metadata

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from gpunet.backend.base import Array
 from gpunet.pictures import lines
 from gpunet.pictures.lines import Strip
 from gpunet.pictures.page import Page
-from gpunet.reader import HEIGHT, TEXT_HEIGHT, UNKNOWN, LineReader
+from gpunet.reader import HEIGHT, UNKNOWN, LineReader
 
 FAINT = 0.3  # of the main writing's contrast: what shows through from the back has less
-_GRAIN = 12  # grey levels
+_GRAIN = 0.055  # of contrast
 
 
 class Found(NamedTuple):
@@ -25,7 +24,7 @@ class Found(NamedTuple):
     confidence: float
     box: Array
     contrast: float = 1.0
-    """In grey levels."""
+    """The share of its brightest pixel's light that its darkest one lacks."""
 
     @property
     def height(self) -> float:
@@ -55,11 +54,9 @@ def detect(page: Page, reader: LineReader) -> list[Found]:
     """
     whole = np.array([[0.0, 0.0, *page.grey.size]])
     strips = [Strip(whole, 0, HEIGHT)] * (page.grey.height >= 8)
-    cuts = [_lit(strip.cut(page.grey)) for strip in strips]  # its ink may be light after all
     for boxes in page.proposals():
         strips += [Strip(boxes[line], 0.7) for line in lines.group(boxes, reach=2)]
-    cuts += [even(strip.cut(page.grey), light=False) for strip in strips[len(cuts) :]]
-    seen = [each for line in read_strips(reader, strips, cuts) for each in tall(line)]
+    seen = [each for line in read_strips(page, reader, strips) for each in tall(line)]
     if not (seen := without_borders(page, seen)):
         return []
     main = max(seen, key=lambda each: each.weight)
@@ -96,10 +93,8 @@ def _stands_out(character: Found, main: Found) -> bool:
     return character.confidence > 0.5 or character.height > 0.5 * main.height
 
 
-def read_strips(
-    reader: LineReader, strips: Sequence[Strip], cuts: Sequence[Array]
-) -> list[list[Found]]:
-    found = []
+def read_strips(page: Page, reader: LineReader, strips: Sequence[Strip]) -> list[list[Found]]:
+    cuts, found = [strip.cut(page.grey) for strip in strips], []
     for strip, cut, line in zip(strips, cuts, reader.read(cuts), strict=True):
         boxes = np.array([each.box for each in line.characters]).reshape(-1, 4)
         places = zip(line.characters, strip.boxes_on_page(boxes), strict=True)
@@ -111,18 +106,8 @@ def read_strips(
 
 def _contrast(grey: Array, box: Sequence[float]) -> float:
     left, top, right, bottom = map(round, box)
-    return float(np.ptp(grey[max(top - 2, 0) : bottom + 2, max(left - 2, 0) : right + 2]))
-
-
-def even(grey: Array, light: bool) -> Array:
-    """Dark ink on paper that is evenly lit, without shadows or a display's reflections."""
-    grey = 255 - grey if light else grey
-    return 220 * grey / ndimage.grey_closing(grey.clip(1), TEXT_HEIGHT // 2 + 1)
-
-
-def _lit(grey: Array) -> Array:
-    """As if in good light: a display's dark ground becomes as bright as paper."""
-    return (grey * (220 / max(np.quantile(grey, 0.9), 40))).clip(0, 255)
+    own = grey[max(top - 2, 0) : bottom + 2, max(left - 2, 0) : right + 2]
+    return float(np.ptp(own) / max(own.max(), 40))
 
 
 def without_borders(page: Page, line: Sequence[Found]) -> list[Found]:

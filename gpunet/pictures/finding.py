@@ -9,7 +9,6 @@ from functools import cache
 from itertools import product
 
 import numpy as np
-from scipy import ndimage
 
 from gpunet.pictures import lines
 from gpunet.pictures.detection import (
@@ -17,7 +16,6 @@ from gpunet.pictures.detection import (
     Found,
     boxes_of,
     detect,
-    even,
     read_strips,
     tall,
     without_borders,
@@ -40,16 +38,12 @@ def find(page: Page, reader: LineReader) -> list[list[Found]]:
     """Lines from top to bottom, each from left to right."""
     seen = detect(page, reader)
     groups = [[seen[i] for i in line] for line in lines.group(boxes_of(seen))]
-    light = [_is_light(page, line) for line in groups]
     doubt = np.argsort([min(each.confidence for each in line) for line in groups])
     reread = doubt[np.cumsum([0, *(len(groups[i]) for i in doubt)])[:-1] < _REREAD].tolist()
     jobs = [(i, _VIEWS[0]) for i in range(len(groups))] + list(product(reread, _VIEWS[1:]))
     strips = [_strip(groups[i], *view) for i, view in jobs]
-    cuts = [
-        even(strip.cut(page.grey), light[i]) for strip, (i, _) in zip(strips, jobs, strict=True)
-    ]
     readings: list[list[list[Found]]] = [[] for _ in groups]
-    for (i, _), line in zip(jobs, read_strips(reader, strips, cuts), strict=True):
+    for (i, _), line in zip(jobs, read_strips(page, reader, strips), strict=True):
         readings[i].append(without_borders(page, line))
     found = list(map(_voted, readings))
     return _writing(page, _each_once(found))
@@ -60,13 +54,6 @@ def _strip(line: Sequence[Found], text_height: float, stretch: float) -> Strip:
     widths, heights = lines.sizes(boxes_of([c for c in line if c.guess != "1"] or line)).T
     squeeze = np.clip(_WIDEST * heights.sum() / max(widths.sum(), 1), 0.5, 1)
     return Strip(boxes_of(line), 1.5, text_height, stretch * squeeze)
-
-
-def _is_light(page: Page, line: Sequence[Found]) -> bool:
-    """Whether the thin things in a line are clearly light ones. A median keeps a shadow's edge."""
-    grey = Strip(boxes_of(line[:4]), 0.3).cut(page.grey)[6:-6]  # without a bezel
-    ground = ndimage.median_filter(ndimage.median_filter(grey, (1, 15)), (15, 1))
-    return bool(((grey - ground) ** 3).sum() > 0.3 * (abs(grey - ground) ** 3).sum())
 
 
 def _voted(readings: Sequence[list[Found]]) -> list[Found]:

@@ -22,8 +22,6 @@ from gpunet.reader.normalisation import normalise
 _SLACK = 1.1 * STRIDE
 """How far from its middle a character may be answered."""
 BOX_WEIGHT = 0.5
-_MISJUDGED = 0.02
-"""The share of lines that are shown as if their paper had been taken for the ink."""
 _OPEN_ROWS = 8
 
 
@@ -55,8 +53,7 @@ def packed(
         if row >= rows:
             continue
         start = min(used[row] + random.randrange(STRIDE), width - own)
-        sign = -1 if random.random() < _MISJUDGED else 1
-        inputs[row, :, start : start + own] = random.uniform(0.75, 1.25) * sign * example.grey
+        inputs[row, :, start : start + own] = random.lognormvariate(0, 0.2) * example.grey
         labels = labels_of(example.text, alphabet)
         free = targets[row, loss.LABELS, written[row] :][: len(labels)]
         free[:] = labels[: len(free)]

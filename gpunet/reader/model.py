@@ -66,8 +66,9 @@ class LineReader:
         return reader
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one safetensors file, whole or not at all."""
-        tensors = self.network.views(self.vector)
+        """Write one safetensors file, whole or not at all. It is float16 if that loses nothing."""
+        halved = self.vector.astype(np.float16)
+        tensors = self.network.views(halved if (halved == self.vector).all() else self.vector)
         storage.write(Path(path), _KIND, tensors, {"alphabet": self.alphabet})
 
     def export(self, path: str | os.PathLike[str]) -> None:

@@ -16,7 +16,7 @@ HEIGHT = 32
 TEXT_HEIGHT = 21
 """How high a digit should be, in the middle of a line of `HEIGHT` pixels."""
 STRIDE = 4
-REACH = 32
+REACH = 40
 """No frame sees more than this many columns beyond its own, to either side."""
 
 UNKNOWN = "?"
@@ -34,13 +34,15 @@ def line_network(alphabet: str, width: int) -> Network:
             Conv(16, 6, stride=2, padding=2, activation="relu", name="C1"),
             Conv(32, 3, padding=1, activation="relu", name="C2"),
             MaxPool(2),
-            Conv(64, 3, padding=1, activation="relu", name="C3"),
-            MaxPool((2, 1)),
+            Conv(48, 3, padding=1, activation="relu", name="C3"),
             Conv(64, 3, padding=1, activation="relu", name="C4"),
-            Conv(64, 3, padding=1, activation="relu", name="C5"),
-            Conv(96, (4, 3), padding=(0, 1), activation="relu", name="C6"),
-            Conv(96, (1, 5), padding=(0, 2), activation="relu", name="C7"),
-            Conv(80, (1, 3), padding=(0, 1), activation="relu", name="C8"),
+            MaxPool((2, 1)),
+            Conv(96, 3, padding=1, activation="relu", name="C5"),
+            MaxPool((2, 1)),
+            Conv(160, (2, 3), padding=(0, 1), activation="relu", name="C6"),
+            Conv(144, (1, 3), padding=(0, 1), activation="relu", name="C7"),
+            Conv(144, (1, 5), padding=(0, 2), activation="relu", name="C8"),
+            Conv(144, (1, 5), padding=(0, 2), activation="relu", name="C9"),
             Conv(len(class_names(alphabet)) + EDGES, 1, gain=0.1, name="output"),
         ],
     )

@@ -1,5 +1,6 @@
-"""A grey line as the network takes it: paper is 0 and ink about 1, whatever the light."""
+"""A grey line as the network takes it: paper is 0, dark ink about 1 and light ink about -1."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,11 @@ from gpunet.backend.base import Array
 from gpunet.errors import DataError, LimitError
 from gpunet.reader.network import HEIGHT
 
-LEAST_CONTRAST = 20
-"""In grey levels. Anything fainter is not stretched to look like ink."""
 MAX_COLUMNS = 100_000
 """Of a line that has been scaled to `HEIGHT`."""
 
-_STROKE_WIDTHS = 4, 6
-_BLOCK = 48
+_STROKE_WIDTHS = 4, 7
+_BLOCK = 32
 """Columns that share one estimate of the paper's level."""
 
 
@@ -36,30 +35,32 @@ def at_line_height(line: Any, name: str = "A line") -> Array:
     if len(grey) == HEIGHT:
         return grey
     picture = Image.fromarray(grey.astype(np.float32))
-    return np.asarray(picture.resize((width, HEIGHT), Image.Resampling.BICUBIC))
+    return np.asarray(picture.resize((width, HEIGHT), Image.Resampling.BICUBIC)).clip(0, 255)
 
 
 def normalise(grey: Array) -> Array:
-    """The paper's level is followed along the line, and the ink's is one for all of it."""
+    """The paper's level is followed along the line, and the ink's contrast is one for all of it.
+
+    What is far stronger than the strokes, such as a display's bezel, is compressed.
+    """
     grey = grey.astype(np.float32)
-    width, dark = grey.shape[1], _has_dark_ink(grey)
+    width = grey.shape[1]
     span = min(width, _BLOCK)
-    starts = np.linspace(0, width - span, -(-width // _BLOCK)).astype(int)
-    blocks = np.array([grey[:, start : start + span].ravel() for start in starts])
+    starts = np.linspace(0, width - span, math.ceil(width / (0.75 * _BLOCK))).astype(int)
+    blocks = np.array([grey[4:-4, start : start + span].ravel() for start in starts])
     blocks.sort()
-    levels = blocks[:, int((0.62 if dark else 0.38) * blocks.shape[1])]
+    levels = blocks[:, blocks.shape[1] // 2]
     paper = np.interp(np.arange(width), starts + span / 2, levels).astype(np.float32)
-    ink = paper - grey if dark else grey - paper
-    strong = int(0.99 * ink.size)
-    return (ink / max(np.partition(ink.ravel(), strong)[strong], LEAST_CONTRAST)).clip(-1.5, 1.5)
+    grain = 4 + 0.06 * float(levels.mean())  # is not stretched to look like ink
+    return np.arcsinh((paper - grey) * (1.2 / max(_stroke_contrast(grey), grain)))
 
 
-def _has_dark_ink(grey: Array) -> bool:
+def _stroke_contrast(grey: Array) -> float:
     """Strokes differ from both their sides, as the edge of a shadow or a reflection does not."""
-    middle, lighter = grey[HEIGHT // 5 : -HEIGHT // 5], 0.0
+    own, ridges = grey[6:-6], []
     for step in _STROKE_WIDTHS:
-        left, right = middle[:, : -2 * step], middle[:, 2 * step :]
-        own = middle[:, step:][:, : left.shape[1]]
-        ridge = own - own.clip(np.minimum(left, right), np.maximum(left, right))
-        lighter += float((ridge * abs(ridge)).sum())
-    return lighter < 0 if lighter else bool(grey.mean() <= np.median(grey))
+        columns = np.arange(own.shape[1])
+        left, right = (own.take(columns + side, 1, mode="clip") for side in (-step, step))
+        ridges.append(abs(own - own.clip(np.minimum(left, right), np.maximum(left, right))))
+    strong = int(0.985 * len(ridges) * own.size)
+    return float(np.partition(np.ravel(ridges), strong)[strong])

@@ -8,34 +8,39 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import numpy as np
 
 from gpunet.backend.base import Array
+from gpunet.backend.tensor import Tensor
 from gpunet.engines.base import Job, Steps
 from gpunet.engines.choice import Engines
 from gpunet.errors import DivergenceError
 from gpunet.layers.settings import number
-from gpunet.optimizers import Adam
+from gpunet.optimizers import Optimizer
 from gpunet.reader.ctc import ctc
 from gpunet.reader.decoding import probabilities
+from gpunet.reader.drawing.lines import WIDEST
 from gpunet.reader.examples import Example
 from gpunet.reader.loss import LineLoss
+from gpunet.reader.muon import Muon
 from gpunet.reader.network import EDGES, class_names, labels_of, line_network, unscaled
 from gpunet.reader.normalisation import normalise
-from gpunet.training.schedules import one_cycle
 
 if TYPE_CHECKING:
     from gpunet.reader.model import LineReader
 
-BATCH = 16
-WIDTH = 256
+BATCH = 32
+WIDTH = WIDEST
 """Of a training row, unless a line is wider."""
 
 Rows = Callable[[int], tuple[Array, Array]]
 """Gives so many new rows of inputs, and their targets."""
 Report = Callable[[int, int, float], None]
-"""Is told the steps that are done, their total, and a row's mean loss in the last few."""
+"""Is told the steps that are done, their total, and a row's mean loss in the last one."""
 
 T = TypeVar("T")
 
-_CHUNK = 16
+_CHUNK = 8
+"""Steps whose rows are packed at once."""
+_WARM_UP = 0.05
+"""The share of the steps in which the rate rises. Then it falls to zero, in a straight line."""
 _TEMPERATURES = np.geomspace(1, 3, 23)
 
 
@@ -48,6 +53,16 @@ class Validation(NamedTuple):
     temperature: float
 
 
+class _KeepGradient(Optimizer):
+    """Leaves a step's gradient in its slot, for Muon, which needs each layer as a matrix."""
+
+    name = "gradient"
+    slots = 1
+
+    def update(self, w: Tensor, g: Tensor, state: Sequence[Tensor], c: Tensor) -> list[Tensor]:
+        return [w, g]
+
+
 def train(
     reader: "LineReader",
     rows: Rows,
@@ -57,25 +72,31 @@ def train(
     progress: Report | None,
     width: int = WIDTH,
 ) -> Validation:
-    """Take steps of Adam, and calibrate on the `unseen` lines. The reader changes at the end."""
+    """Take steps of Muon, and calibrate on the `unseen` lines. The reader changes at the end."""
     steps, lr = number("steps", steps, 1, 10**8, whole=True), number("lr", lr, 1e-9, 1)
-    network, optimizer = line_network(reader.alphabet, width), Adam(decay=0.05)
-    job = Job(unscaled(network), LineLoss(len(class_names(reader.alphabet))), optimizer, BATCH)
+    network, rule = (
+        line_network(reader.alphabet, width),
+        LineLoss(len(class_names(reader.alphabet))),
+    )
+    job = Job(unscaled(network), rule, _KeepGradient(), BATCH)
     engine, before = Engines(network, *reader.place).for_job(job), _right(reader, unseen)
+    muon, state = Muon(network), np.stack([reader.vector, 0 * reader.vector])
     with engine.backend.active():
         trainer = engine.trainer(job)
-        trainer.set_state(0, np.pad(reader.vector[None], ((0, optimizer.slots), (0, 0))))
-        for start in range(0, steps, _CHUNK):
-            numbers = np.arange(start, min(start + _CHUNK, steps))
-            count, rates = BATCH * len(numbers), lr * one_cycle(numbers / steps)
-            trainer.set_data(*(array.reshape(count, -1) for array in rows(count)))
-            coefficients = optimizer.coefficients(rates, numbers).astype(np.float32)
-            (loss,) = trainer.run([Steps(np.arange(count, dtype=np.int32), coefficients)])
+        for step in range(steps):
+            if not (first := step % _CHUNK * BATCH):
+                count = BATCH * min(_CHUNK, steps - step)
+                trainer.set_data(*(array.reshape(count, -1) for array in rows(count)))
+            trainer.set_state(0, state)
+            samples = np.arange(first, first + BATCH, dtype=np.int32)
+            (loss,) = trainer.run([Steps(samples, np.zeros((1, 1), np.float32))])
             if not math.isfinite(loss):
                 raise DivergenceError(f"Training diverged at the rate {lr:g}. Use a lower one.")
+            rate = lr * min((step + 1) / _WARM_UP, (steps - step) / (1 - _WARM_UP)) / steps
+            muon.step(state[0], trainer.state(0)[1], min(rate, lr))
             if progress:
-                progress(start + len(numbers), steps, loss / count)
-        reader.vector = trainer.state(0)[0]
+                progress(step + 1, steps, loss / BATCH)
+    reader.vector = state[0]
     temperature = calibrate(reader, unseen)
     return Validation(len(unseen), before, _right(reader, unseen), temperature)
 

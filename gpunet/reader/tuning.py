@@ -24,7 +24,7 @@ from gpunet.reader.normalisation import at_line_height, normalise
 if TYPE_CHECKING:
     from gpunet.reader.model import LineReader
 
-STEPS, RATE = 600, 1e-3
+STEPS, RATE = 300, 2e-3
 MAX_WIDTH = 64 * HEIGHT
 
 _MOST_UNSEEN = 500
@@ -149,7 +149,8 @@ def _glyphs(characters: list[Example]) -> dict[str, list[Glyph]]:
     """Each gets its class's usual height and place, so that a comma stays small and low."""
     found: dict[str, list[Glyph]] = {}
     for grey, text, _ in characters:
-        ink = (340 * (normalise(grey) - 0.25)).clip(0, 255).astype(np.uint8)
+        ink = normalise(grey)
+        ink = (340 * (ink * np.sign((ink**3).sum()) - 0.25)).clip(0, 255).astype(np.uint8)
         found.setdefault(text, []).append(faces.trimmed(Image.fromarray(ink), 0))
     usual = {
         text: np.median([(glyph.top, glyph.ink.height) for glyph in glyphs], 0)

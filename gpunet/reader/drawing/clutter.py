@@ -1,6 +1,7 @@
 """What stands around the text on paper, and is not to be read."""
 
 from collections.abc import Set
+from itertools import pairwise
 from random import Random
 
 from PIL import Image, ImageDraw
@@ -28,6 +29,20 @@ def add_neighbours(row: Row, face: Face, width: int, random: Random) -> None:
     glyph = face.glyph(random.choice(face.characters))
     if row.boxes and (shown := scale * glyph.ink.width * between(0.05, 0.2)) < row.boxes[0][0] - 6:
         stamp(row.ink, glyph, shown - scale * glyph.ink.width / 2, row.middle, shape)
+
+
+def add_joins(row: Row, random: Random) -> None:
+    """Where the pen stays on the paper: from the top of a 0 or a 5, or the foot of a 2."""
+    draw, between, thickness = ImageDraw.Draw(row.ink), random.uniform, random.choice((1, 2, 2, 3))
+    for (a, one), (b, other) in pairwise(zip(row.text, row.boxes, strict=True)):
+        if a in "025" and b.isdigit() and other[0] - one[2] < row.height / 2:
+            level = one[3] - 2 if a == "2" else one[1] + between(0.03, 0.2) * row.height
+            start = one[2] - 0.3 * (one[2] - one[0]), level
+            end = (other[0] + other[2]) / 2, other[1] + between(0, 0.15) * row.height
+            if a == "2":
+                end = other[0] + 3, other[3] - between(0.1, 0.5) * row.height
+            sag = (start[0] + end[0]) / 2, (start[1] + end[1]) / 2 + between(0, 4)
+            draw.line([start, sag, end], random.randint(150, 255), thickness)
 
 
 def add_unreadable(row: Row, face: Face, width: int, in_cell: bool, random: Random) -> None:
@@ -83,6 +98,9 @@ def marks(row: Row, kinds: Set[str], width: int, random: Random) -> Image.Image:
             for x in range(0, width, dash):
                 end = x + dash * (1 if dash == width else 0.5)
                 rule(x, y + slope * x / width, end, y + slope * end / width, min(thick, 3))
+    if "struck" in kinds:
+        y = half * between(-0.8, 0.8)
+        rule(0, y, width, y + between(-3, 3), min(thick, 3))
     if "squared" in kinds:
         level, step = random.randint(UNMARKED + 10, UNMARKED + 75), round(half * between(1, 3))
         for x in range(-random.randrange(step), width, step):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 from random import Random
@@ -62,7 +62,7 @@ def pen(random: Random, thickness: int | None = None) -> Face:
         thickness or random.choice((1, 1, 2, 2, 2, 3, 3, 4, 6)),
         random.uniform(0.38, 1),
     )
-    shake, noise = random.uniform(0.12, 0.4), np.random.default_rng(random.getrandbits(32))
+    shake, noise = random.uniform(0.12, 0.45), np.random.default_rng(random.getrandbits(32))
 
     def glyph(character: str) -> Glyph:
         points, strokes = random.choice(_templates()[character])
@@ -79,6 +79,12 @@ def pen(random: Random, thickness: int | None = None) -> Face:
             if len(curve) == 2:
                 draw.circle(curve, width / 2 + random.uniform(0.8, 1.8), 255)
             else:
+                if (
+                    character in DIGITS and random.random() < 0.2
+                ):  # a hook where the pen lands or lifts
+                    hook = noise.normal(0, 2.5, 2)
+                    ends = [*(curve[:2] + hook), *curve], [*curve, *(curve[-2:] + hook)]
+                    curve = random.choice(ends)
                 draw.line(curve, random.randint(200, 255), width)
         return trimmed(ink, SIZE / 2)
 
@@ -114,10 +120,11 @@ def _catmull_rom(points: Array) -> Array:
 
 def seven_segments(random: Random) -> Face:
     """An invented display."""
-    width, thick = random.uniform(0.38, 0.68) * SIZE, random.uniform(2, 7.5)
+    width, thick = random.uniform(0.3, 0.7) * SIZE, random.uniform(2, 7.5)
     thick, gap = min(thick, width / 3.2), random.choice((0, random.uniform(0.3, 1.5), 0.7))
     half, pointed = thick / 2, thick > 4.5 or random.random() < 0.6
-    left, right, top, middle, foot = half, width - half, half, SIZE / 2, SIZE - half
+    left, right, top, foot = half, width - half, half, SIZE - half
+    middle, bars = SIZE * random.uniform(0.46, 0.51), random.choice((1, random.uniform(0.55, 1.1)))
     corners = [(x, y) for y in (top, middle, foot) for x in (left, right)]
     ends = dict(zip("abcdefg", ("01", "13", "35", "45", "24", "02", "23"), strict=True))
 
@@ -127,6 +134,7 @@ def seven_segments(random: Random) -> Face:
             a, b = (complex(*corners[int(end)]) for end in ends[segment])
             along = (b - a) / abs(b - a)
             a, b, inward, side = a + gap * along, b - gap * along, half * along, half * along * 1j
+            side *= bars if segment in "adg" else 1
             outline = [a + inward - side, a, a + inward + side]
             outline += [b - inward + side, b, b - inward - side]
             if not pointed:
@@ -134,11 +142,13 @@ def seven_segments(random: Random) -> Face:
             draw.polygon([(2 * z.real, 2 * z.imag) for z in outline], 255)
         return ink.reduce(2)
 
-    ghost, dot = lit("abcdefg"), random.uniform(0.9, 1.3)
+    ghost, dot = lit("abcdefg"), random.uniform(0.7, 1.3)
+    sunk = random.choice((0, random.uniform(0, 4)))
 
     def glyph(character: str) -> Glyph:
         if character in ".:":
-            return display_dots(character, thick * dot)
+            dots = display_dots(character, thick * dot)
+            return dots._replace(top=dots.top + sunk * (character == "."))
         return Glyph(lit(random.choice(_SEGMENTS[character].split())), 0, ghost)
 
     return Face(glyph, "display", signs="..-:")
@@ -150,6 +160,15 @@ def display_dots(character: str, thickness: float) -> Glyph:
     for foot in (SIZE,) if character == "." else (15, 31):
         draw.ellipse((0, foot - side, side, foot), 255)
     return trimmed(ink, 0)
+
+
+def with_letters(face: Face, other: Face) -> Face:
+    """The characters of one face, and the letters of another."""
+
+    def glyph(character: str) -> Glyph:
+        return (other if character in other.letters else face).glyph(character)
+
+    return replace(face, glyph=glyph, letters=other.letters)
 
 
 def collected(glyphs: Mapping[str, Sequence[Glyph]], random: Random) -> Face:

@@ -1,6 +1,7 @@
 """Making up a text, and setting its glyphs in a row. The canvas is twice a line's size."""
 
 import math
+import re
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from random import Random
@@ -17,6 +18,7 @@ _LIKE_DIGITS = "OoIlSsZzbGgq()"
 """Letters that only their neighbours tell from digits."""
 _NEAREST = 1.15 * STRIDE * ZOOM
 """The least distance between two characters' middles: each needs a frame."""
+_LEAST_HEIGHT = 9 * ZOOM
 
 Box = tuple[float, float, float, float]
 
@@ -46,13 +48,15 @@ def made_up_text(face: Face, kinds: Set[str], random: Random) -> str:
         if face.letters and "words" in kinds:
             return _word(face, random, 1)
         return random.choice(face.characters)
-    words = [_number(face, random) for _ in range(random.choice((1, 1, 1, 2, 3)))]
+    most = 1 if "one sign" in kinds else math.inf
+    words = [_number(face, most, random) for _ in range(random.choice((1, 1, 1, 2, 3)))]
     if face.letters and "words" in kinds:
-        words.insert(random.randint(0, len(words)), _word(face, random, random.randint(1, 5)))
+        place = len(words) if "small" in kinds else random.randint(0, len(words))
+        words.insert(place, _word(face, random, random.randint(1, 5)))
     return "".join(word + random.choice(("", " ", " ")) for word in words).strip()
 
 
-def _number(face: Face, random: Random) -> str:
+def _number(face: Face, most_signs: float, random: Random) -> str:
     leading, inner = [s for s in face.signs if s in "-+"], face.signs
     text = random.choice(leading) if leading and random.random() < 0.1 else ""
     character, length = random.choice(face.characters), random.randint(1, 7)
@@ -61,7 +65,8 @@ def _number(face: Face, random: Random) -> str:
         if random.random() > (0.35 if character == "0" else 0.1):
             character = random.choice(face.characters)
         text += character
-        if inner and random.random() < (often if place < length - 1 else 0.03):
+        if inner and most_signs and random.random() < (often if place < length - 1 else 0.03):
+            most_signs -= 1
             text += random.choice(inner + "." if place < length - 1 else inner.replace("/", ""))
     return text
 
@@ -90,16 +95,19 @@ def set_row(text: str, face: Face, kinds: Set[str], room: int, random: Random) -
 
     wide = math.exp(random.gauss(-0.03, 0.18 if script else 0.12))
     slant = random.gauss(0.02, 0.1 if script else 0.05)
+    if "wide" in kinds:
+        wide = between(1.15, 1.7)
     if "leaning" in kinds:
         slant = between(0.15, 0.45 if script else 0.25) * random.choice((1, 1, -0.7))
     gap = height * (between(0.04, 0.35) if random.random() < 0.8 else between(0.3, 1.1))
     if "touching" in kinds and face.style != "display":
         gap = height * between(-0.18 if script else -0.03, 0.02)
     pitch = height * between(0.85, 1.6) if in_cells else 0
-    unsteady, ghost = between(0.3, 1.4) * script, random.choice((0, 0, between(0.03, 0.2)))
-    x = last_middle = between(0, height / 2) + abs(slant) * height / 2
-    last_width = 0.0
-    for character in text:
+    unsteady, ghost = between(0.3, 1.4) * script, random.choice((0, 0, between(0.03, 0.25)))
+    x = between(0, height / 2) + abs(slant) * height / 2 + surrounding(row, kinds, random)
+    last_middle, last_width = x, 0.0
+    smaller = _smaller(text, face, height, random) if "small" in kinds else {}
+    for place, character in enumerate(text):
         if character == " ":
             row.cells += [x, x + pitch] * in_cells
             row.end = x = x + (pitch or height * between(0.35, 0.9))
@@ -107,6 +115,8 @@ def set_row(text: str, face: Face, kinds: Set[str], room: int, random: Random) -
         glyph, scale = face.glyph(character), height / SIZE * (1 + random.gauss(0, 0.08 * unsteady))
         if script and not lone and random.random() < 0.06:
             scale *= between(0.6, 0.85)
+        share, drop = smaller.get(place, (1, 0))
+        scale *= share
         across = min(scale * wide, 0.95 * (pitch or math.inf) / glyph.ink.width)
         width = across * glyph.ink.width
         if in_cells:
@@ -126,7 +136,7 @@ def set_row(text: str, face: Face, kinds: Set[str], room: int, random: Random) -
         after = x + pitch if in_cells else centre + width / 2
         if after + abs(slant) * height / 2 > row.ink.width - 2:
             break
-        y = row.middle + tilt * centre + random.gauss(0, 0.05 * height * unsteady)
+        y = row.middle + tilt * centre + drop + random.gauss(0, 0.05 * height * unsteady)
         turn, shear = (random.gauss(0, 0.06 * unsteady) for _ in range(2))
         shape = across, scale, slant + turn + shear, tilt + turn
         if glyph.ghost and ghost:
@@ -143,6 +153,28 @@ def set_row(text: str, face: Face, kinds: Set[str], room: int, random: Random) -
         row.cells += [x, after] * in_cells
         x, last_middle, last_width, row.end = after, centre, width, max(after, box[2])
     return row
+
+
+def surrounding(row: Row, kinds: Set[str], random: Random) -> float:
+    """Room at one end of the text, for what lies beyond its paper."""
+    return row.height * random.uniform(0.2, 1.3) if kinds & {"panel", "cropped"} else 0
+
+
+def _smaller(
+    text: str, face: Face, height: float, random: Random
+) -> dict[int, tuple[float, float]]:
+    """By their places in the text: the size and the drop of a unit's letters, or else of the
+    decimals, as on a meter or a price tag."""
+    share = max(random.uniform(0.5, 0.85), _LEAST_HEIGHT / height)
+    if places := [n for n, character in enumerate(text) if character in face.letters]:
+        side = random.choice((-1, 1))
+    else:
+        side, decimals = (
+            random.choice((-1, 1, 1, 1, 1)),
+            re.search(r"(?<=[.,])\d+$|(?<=..)\d$", text),
+        )
+        places = list(range(*decimals.span())) if decimals else []
+    return dict.fromkeys(places, (share, side * (1 - share) * height / 2))
 
 
 def _rolled(face: Face, random: Random) -> Iterator[tuple[Glyph, float]]:

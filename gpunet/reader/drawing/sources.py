@@ -49,17 +49,21 @@ class Sources:
     def mnist(self, random: Random, adorned: float) -> Face:
         """`adorned` is the chance that a 7 is crossed, a 0 slashed, or a 1 footed."""
         pen = random.choice(list(_PENS))
-        hand, script = faces.pen(random, _PENS[pen]), self.font(random, "script")
+        hand = faces.pen(random, _PENS[pen])
 
         def glyph(character: str) -> Glyph:
             if character not in DIGITS:
-                return (script if character in script.letters else hand).glyph(character)
+                return hand.glyph(character)
             digit = self._inked(character, random.randrange(len(self._digits[character])), pen)
             if character in "017" and random.random() < adorned:
                 return _adorned(digit, character, _PENS[pen], random)
             return digit
 
-        return replace(hand, glyph=glyph, letters=random.choice(("?", script.letters)))
+        return self.lettered(replace(hand, glyph=glyph), "script", random)
+
+    def lettered(self, face: Face, style: str, random: Random) -> Face:
+        """The face with its own letters or, as often, with those of a font of this style."""
+        return random.choice((face, faces.with_letters(face, self.font(random, style))))
 
 
 def sample_digits(random: Random) -> Face:

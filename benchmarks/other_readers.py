@@ -1,6 +1,6 @@
 """Score RapidOCR and Tesseract on the pictures that real_pictures.py takes.
 
-    pip install rapidocr onnxruntime click; apt-get install tesseract-ocr
+    pip install rapidocr==3.10.1 onnxruntime click; apt-get install tesseract-ocr
     python benchmarks/other_readers.py FOLDER...
 
 Both are held to gpunet's alphabet, and run in each mode that suits numbers. Compare gpunet with
@@ -31,7 +31,7 @@ def rapid_engine() -> RapidOCR:
     engine(Image.new("RGB", (96, 48)), use_det=False, use_cls=False)  # loads the recogniser
     session, names = engine.text_rec.session, engine.text_rec.postprocess_op.character
     allowed = np.array([i == 0 or name in set(ALPHABET + " ") for i, name in enumerate(names)])
-    engine.text_rec.session = lambda batch: session(batch) * allowed
+    session.infer_argmax = lambda batch: session(batch) * allowed  # the decoder takes scores too
     return engine
 
 

@@ -69,10 +69,10 @@ def test_a_classifier_is_right_or_says_that_it_is_unsure(name):
 
 @pytest.mark.parametrize("tilt", [0, 7, -12])
 def test_lines_spaces_and_leading_zeros_are_kept(read, tilt):
-    words = (written("007"), 90, 50), (written("31"), 90, 400), (written("2073"), 200, 50)
+    words = (written("007"), 90, 50), (written("31"), 90, 400), (written("4026"), 200, 50)
     mask = np.array(Image.fromarray(pages.placed((360, 600), *words)).rotate(tilt))
     picture = pages.photo(mask, light=pages.shadow(mask.shape, 20))
-    assert read(picture) == read(picture, pages.digit_model()) == "007 31\n2073"
+    assert read(picture) == read(picture, pages.digit_model()) == "007 31\n4026"
 
 
 def test_the_note_in_the_manual_is_read_as_the_manual_says():
@@ -85,9 +85,21 @@ def test_evenly_spread_digits_are_one_number(read):
     assert read(pages.photo(np.pad(written("7310", gap=70), 30))) == "7310"
 
 
+def test_a_printed_space_is_kept(read):
+    assert read(pages.photo(printed("12 345 6789"))) == "12 345 6789"
+
+
+def test_rules_dots_and_an_underline_are_not_characters(read):
+    dot, bar = np.ones((4, 4), bool), np.ones((3, 230), bool)
+    items = (written("7304", 22, 4), 60, 50), (dot, 75, 106), (dot, 20, 300), (bar, 135, 50)
+    rules = pages.ruled((200, 440), 50), (140, 160, 210)
+    assert read(pages.photo(pages.placed((200, 440), *items), rules=rules)) == "7304"
+
+
+@pytest.mark.parametrize("lower", [0, 15])
 @pytest.mark.parametrize(("colour", "squared"), [((150, 160, 200), True), ((60, 60, 60), False)])
-def test_writing_that_stands_on_rules_is_read(read, colour, squared):
-    texts = {47: "2073", 100: "3862", 153: "950"}
+def test_writing_that_stands_on_rules_or_across_them_is_read(read, colour, squared, lower):
+    texts = {47 + lower: "2073", 100 + lower: "3862", 153 + lower: "950"}
     mask = np.any([printed(text, (600, 400), (70, top), 40) for top, text in texts.items()], 0)
     rules = pages.ruled(mask.shape, 53, squared=squared), colour
     assert read(pages.photo(mask, rules=rules)) == "2073\n3862\n950"

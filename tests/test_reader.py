@@ -1,6 +1,8 @@
 """The line reader: sliding, decoding, its file, and learning from a user's pictures."""
 
 import json
+import re
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from random import Random
@@ -11,14 +13,17 @@ from examples import refusal, run
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import gpunet
+from gpunet.backend import processor
 from gpunet.backend.numpy.cpu import CpuBackend
+from gpunet.core.network import Network
 from gpunet.engines.array import ArrayEngine
 from gpunet.errors import DataError, LimitError, ModelFileError, SettingError
-from gpunet.reader import LineReader, is_reader, load_lines, normalise, sliding, training
-from gpunet.reader.build import drawn_lines
+from gpunet.layers import Dense
+from gpunet.reader import LineReader, build, is_reader, load_lines, normalise, sliding, training
 from gpunet.reader.decoding import decode
 from gpunet.reader.drawing import faces, sources
 from gpunet.reader.drawing.lines import KINDS, draw_line
+from gpunet.reader.muon import Muon
 from gpunet.reader.network import REACH, encode_boxes, line_network, unscaled
 
 FONT = ImageFont.load_default(29)
@@ -64,10 +69,16 @@ def test_boxes_are_in_the_pixels_of_the_picture_given(reader):
     assert character.box == pytest.approx(picture.point(lambda v: v < 130).getbbox(), abs=6)
 
 
-def test_a_reflection_is_not_taken_for_the_ink():
-    grey = np.asarray(printed("   172.00   "), float) / 8 + 20
-    grey[:, :24] += 90
-    assert normalise(grey)[np.asarray(printed("   172.00   ")) < 60].min() > 0.1
+def test_a_dim_display_is_read_beside_its_bright_bezel(reader):
+    grey = np.asarray(printed("    172.00    "), float) / 8 + 20
+    grey[:, :24] = grey[:, -24:] = 210
+    assert np.median(normalise(grey)[np.asarray(printed("    172.00    ")) < 60]) > 0.8
+    assert texts(reader, [grey]) == ["172.00"]
+
+
+def test_black_on_white_of_any_height_can_teach():
+    picture = printed("2073").resize((70, 28)).point(lambda grey: 255 * (grey > 130))
+    assert LineReader.load().fit([picture] * 5, ["2073"] * 5, steps=1).right_before == 1
 
 
 def test_sliding_gives_what_one_wide_network_gives_for_each_line_alone(monkeypatch):
@@ -146,6 +157,25 @@ def test_a_readers_file_opens_again_and_is_told_from_a_models():
         gpunet.load("reader.safetensors")
 
 
+def test_weights_that_half_precision_holds_are_saved_in_it(reader):
+    reader.save("again.safetensors")
+    assert Path("again.safetensors").stat().st_size < 2.1 * reader.vector.size
+    assert LineReader.load("again.safetensors").vector.tobytes() == reader.vector.tobytes()
+
+
+def test_muon_steps_equally_far_along_strong_and_weak_directions():
+    network, random = Network((5,), [Dense(3, name="F")]), np.random.default_rng(0)
+    left, _, right = np.linalg.svd(random.normal(size=(3, 6)), full_matrices=False)
+    matrix = left * (100, 10, 1) @ right
+    gradient = network.pack({"F.weight": matrix[:, :5], "F.bias": matrix[:, 5]})
+    Muon(network).step(vector := np.zeros(18, np.float32), gradient, 0.01)
+    along = left.T @ np.column_stack(list(network.views(vector).values())) @ right.T
+    # The iteration leaves singular values between 0.68 and 1.2, and turns no direction.
+    sizes = -along.diagonal() / (0.01 * 0.2 * 6**0.5)
+    assert ((sizes > 0.68) & (sizes < 1.21)).all()
+    np.testing.assert_allclose(along, np.diag(along.diagonal()), atol=1e-6)
+
+
 def test_another_alphabet_keeps_the_characters_that_it_shares(reader):
     assert texts(reader.with_alphabet("7A2"), [printed("272")]) == ["272"]
 
@@ -216,13 +246,26 @@ def test_the_recipe_draws_every_kind_with_a_box_for_each_character(monkeypatch):
     families = dict.fromkeys(("print", "script", "display"), ((Path("font.ttf").resolve(),),))
     monkeypatch.setattr(sources, "_families", lambda *_: families)
     part, random = sources.Sources("train", "sample", "."), Random(0)
-    lines = list(islice(drawn_lines(part, Random(1)), 150))
+    lines = list(islice(build.drawn_lines(part, Random(1)), 150))
     lines += [draw_line(part.mnist(random, adorned=1), {kind}, random) for kind in KINDS]
     for grey, text, boxes in lines:
         assert (len(grey), grey.dtype, len(boxes)) == (32, np.uint8, len(text))
         assert (boxes[:, 2] <= grey.shape[1]).all()
     assert set("".join(line.text for line in lines)) == set("?0123456789.,-+/:")
-    assert (next(drawn_lines(part, Random(1))).grey == lines[0].grey).all()
+    assert (next(build.drawn_lines(part, Random(1))).grey == lines[0].grey).all()
+
+
+def test_the_recipes_lines_do_not_depend_on_the_number_of_workers(monkeypatch):
+    for _, _, _, pattern, *_ in faces.table("fonts.txt"):
+        name = re.sub(r"\[(.)[^]]*]", r"\1", pattern).replace("*", "")
+        Path(name.removesuffix(".") + ".ttf").write_bytes(FONT.path.getvalue())
+    drawn = []
+    for cores in (1, 4):
+        monkeypatch.setattr(processor, "cores", lambda cores=cores: cores)
+        with closing(build._drawn_by_workers("sample", str(Path.cwd()), 0)) as lines:
+            drawn.append([line.grey.tobytes() for line in islice(lines, 500)])
+    assert drawn[0] == drawn[1]
+    assert len(set(drawn[0])) > 480
 
 
 def test_replay_shows_each_item_as_often_as_asked():

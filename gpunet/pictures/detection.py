@@ -12,7 +12,7 @@ from gpunet.pictures.lines import Strip
 from gpunet.pictures.page import Page
 from gpunet.reader import HEIGHT, UNKNOWN, LineReader
 
-FAINT = 0.3  # of the main writing's contrast: what shows through from the back has less
+_FAINT = 0.3  # of the main writing's contrast: what shows through from the back has less
 _GRAIN = 0.055  # of contrast
 
 
@@ -57,7 +57,7 @@ def detect(page: Page, reader: LineReader) -> list[Found]:
     for boxes in page.proposals():
         strips += [Strip(boxes[line], 0.7) for line in lines.group(boxes, reach=2)]
     seen = [each for line in read_strips(page, reader, strips) for each in tall(line)]
-    if not (seen := without_borders(page, seen)):
+    if not seen:
         return []
     main = max(seen, key=lambda each: each.weight)
     seen = [each for each in seen if _stands_out(each, main)]
@@ -73,22 +73,15 @@ def detect(page: Page, reader: LineReader) -> list[Found]:
 
 
 def _standing(held: Found, new: Found) -> float:
-    """How much more than its ink a character counts for, against one that would take its place."""
-    if held.guess == UNKNOWN:
-        return 1
-    if new.guess == UNKNOWN:
-        return math.inf
-    # Too small and too clear to be a piece of the other, which is rather a table's frame.
-    return (
-        10 if held.height < 0.3 * new.height and held.confidence > 0.95 and held.guess != "1" else 1
-    )
+    """How much a character's ink counts for, against one that would take its place."""
+    return math.inf if new.guess == UNKNOWN != held.guess else 1
 
 
 def _stands_out(character: Found, main: Found) -> bool:
     """Whether it is more than a guess at grain, or at what shows through from the back."""
     if character.contrast * max(character.confidence, 0.3) < _GRAIN:
         return False
-    if character.contrast < FAINT * main.contrast:
+    if character.contrast < _FAINT * main.contrast:
         return character.confidence > 0.9
     return character.confidence > 0.5 or character.height > 0.5 * main.height
 
@@ -108,11 +101,3 @@ def _contrast(grey: Array, box: Sequence[float]) -> float:
     left, top, right, bottom = map(round, box)
     own = grey[max(top - 2, 0) : bottom + 2, max(left - 2, 0) : right + 2]
     return float(np.ptp(own) / max(own.max(), 40))
-
-
-def without_borders(page: Page, line: Sequence[Found]) -> list[Found]:
-    """A cell's edge is no 1 and its corner no 7, unless it is as high as the characters near it."""
-    border = [each.guess != "0" and page.is_border(each.box) for each in line]
-    others = [each.height for each, b in zip(line, border, strict=True) if not b]
-    highest = max(others, default=0) * (1.6 if others[1:] else 1.2)
-    return [each for each, b in zip(line, border, strict=True) if not b or each.height < highest]

@@ -11,15 +11,7 @@ from itertools import product
 import numpy as np
 
 from gpunet.pictures import lines
-from gpunet.pictures.detection import (
-    FAINT,
-    Found,
-    boxes_of,
-    detect,
-    read_strips,
-    tall,
-    without_borders,
-)
+from gpunet.pictures.detection import Found, boxes_of, detect, read_strips, tall
 from gpunet.pictures.lines import Strip
 from gpunet.pictures.page import Page
 from gpunet.reader import SURE, UNKNOWN, LineReader
@@ -44,7 +36,7 @@ def find(page: Page, reader: LineReader) -> list[list[Found]]:
     strips = [_strip(groups[i], *view) for i, view in jobs]
     readings: list[list[list[Found]]] = [[] for _ in groups]
     for (i, _), line in zip(jobs, read_strips(page, reader, strips), strict=True):
-        readings[i].append(without_borders(page, line))
+        readings[i].append(_without_borders(page, line))
     found = list(map(_voted, readings))
     return _writing(page, _each_once(found))
 
@@ -54,6 +46,14 @@ def _strip(line: Sequence[Found], text_height: float, stretch: float) -> Strip:
     widths, heights = lines.sizes(boxes_of([c for c in line if c.guess != "1"] or line)).T
     squeeze = np.clip(_WIDEST * heights.sum() / max(widths.sum(), 1), 0.5, 1)
     return Strip(boxes_of(line), 1.5, text_height, stretch * squeeze)
+
+
+def _without_borders(page: Page, line: Sequence[Found]) -> list[Found]:
+    """A cell's edge is no 1 and its corner no 7, unless it is as high as the characters near it."""
+    border = [each.guess != "0" and page.is_border(each.box) for each in line]
+    others = [each.height for each, b in zip(line, border, strict=True) if not b]
+    highest = max(others, default=0) * (1.6 if others[1:] else 1.2)
+    return [each for each, b in zip(line, border, strict=True) if not b or each.height < highest]
 
 
 def _voted(readings: Sequence[list[Found]]) -> list[Found]:
@@ -107,19 +107,12 @@ def _writing(page: Page, found: Sequence[list[Found]]) -> list[list[Found]]:
     def height(line: list[Found]) -> float:
         return float(np.median([each.height for each in line]))
 
-    def cut_off(line: list[Found]) -> bool:
-        room = np.c_[boxes_of(line)[:, :2], page.grey.size - boxes_of(line)[:, 2:]]
-        return bool((room.min(1) < 0.05 * height(line)).all())
-
     def is_writing(line: list[Found]) -> bool:
-        # Creases and edges look like a 1.
-        sure = sum((c.guess != "1") + 1 for c in line if c.confidence > 0.9 and c.guess != UNKNOWN)
-        if sure >= max(4, len(line)):
+        sure = sum(each.confidence > 0.9 and each.guess != UNKNOWN for each in line)
+        if sure >= max(2, len(line) / 2):
             return True
-        if height(line) < min(14, page.grey.height / 4) or cut_off(line) > cut_off(main):
+        if height(line) < min(14, page.grey.height / 4):
             return False
-        if max(each.contrast for each in line) < FAINT * max(each.contrast for each in main):
-            return False
-        return sure >= max(2, len(line)) or 0.5 < height(line) / height(main) < 2
+        return sure >= len(line) / 2 or 0.5 < height(line) / height(main) < 2
 
     return [line for line in found if is_writing(tall(line))]

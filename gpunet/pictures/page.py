@@ -31,6 +31,7 @@ class Page:
         white = int(grey.max())
         ground = ndimage.uniform_filter(grey, max(small.size) // 12 + 1)
         self._shining = (grey > 0.6 * white) & (ground < 0.35 * white)  # as on a dark panel
+        self._plain = (self.darkness > 1.6 * self.noise) | self._shining  # more than grain
 
     def _corners(self, box: Array) -> list[int]:
         return [max(round(edge / self.scale), 0) for edge in box.tolist()]
@@ -69,7 +70,6 @@ class Page:
             yield self._shining
         if not marked.any():
             return
-        yield self.darkness > 0.55 * np.quantile(self.darkness[marked], 0.97)  # no faint rules
         pen = round(float(pen_width(marked)))
         gap = (2 * pen + 1, pen | 1)
         yield ndimage.minimum_filter(ndimage.maximum_filter(marked, gap), gap)  # segments joined
@@ -85,17 +85,10 @@ class Page:
             (columns.start, rows.start, columns.stop, rows.stop)
             for number, (rows, columns) in enumerate(ndimage.find_objects(labels), 1)
             if rows.stop - rows.start >= max(lowest, (columns.stop - columns.start) / 30)
-            and self._is_stroke(labels[rows, columns] == number, rows, columns)
+            and self._plain[rows, columns][labels[rows, columns] == number].any()
         ]
         check_count(len(found))
         return np.array(found, float).reshape(-1, 4)
-
-    def _is_stroke(self, own: Array, rows: slice, columns: slice) -> bool:
-        """Whether a component is more than grain, and no frame."""
-        plain = (self.darkness[rows, columns] > 1.6 * self.noise) | self._shining[rows, columns]
-        return bool(plain[own].any()) and not is_frame(
-            own, rows.start, columns.start, self.darkness.shape
-        )
 
 
 def is_frame(own: Array, top: int, left: int, shape: tuple[int, ...], share: float = 0.2) -> bool:

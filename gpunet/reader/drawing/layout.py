@@ -113,8 +113,13 @@ def set_row(text: str, face: Face, kinds: Set[str], room: int, random: Random) -
             row.end = x = x + (pitch or height * between(0.35, 0.9))
             continue
         glyph, scale = face.glyph(character), height / SIZE * (1 + random.gauss(0, 0.08 * unsteady))
-        if script and not lone and random.random() < 0.06:
-            scale *= between(0.6, 0.85)
+        if script and not lone:
+            upright = glyph.ink.width < 0.25 * SIZE and slant < 0.15  # a tall slanted 1 is a slash
+            taller = 0.3 * upright if character == "1" else 0.04 * character.isdigit()
+            if random.random() < taller:
+                scale = max(scale, min(scale * between(1.1, 1.35), 0.92 * ROWS / SIZE))
+            elif random.random() < 0.06:
+                scale *= between(0.6, 0.85)
         share, drop = smaller.get(place, (1, 0))
         scale *= share
         across = min(scale * wide, 0.95 * (pitch or math.inf) / glyph.ink.width)

@@ -21,7 +21,7 @@ KINDS = {
     "wobbly": 0.05, "joined": 0, "dotted": 0, "glowing": 0, "embossed": 0,
     # what stands around it
     "rules": 0.25, "boxes": 0.12, "comb": 0.06, "squared": 0.07, "edges": 0.25,
-    "neighbours": 0.2, "dirt": 0.2, "struck": 0.04, "patterned": 0.08, "panel": 0.03,
+    "neighbours": 0.2, "dirt": 0.2, "struck": 0.06, "patterned": 0.08, "panel": 0.03,
     # how it is seen
     "faint": 0.2, "shadow": 0.25, "blur": 0.35, "jpeg": 0.1, "inverted": 0.12, "glare": 0.04,
     "dim": 0.03, "unfocused": 0.02, "cropped": 0.2,

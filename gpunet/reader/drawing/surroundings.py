@@ -26,7 +26,7 @@ def on_panel(grey: Array, row: Row, random: Random) -> Array:
 
 def cropped(grey: Array, row: Row, upright_rules: bool, random: Random) -> Array:
     """As from a picture that ends close to the text, and is continued with plain paper."""
-    least = 0.2 if upright_rules else -0.03  # cut to the text's height, a rule is a 1
+    least = 0.3 if upright_rules else -0.03  # cut to the text's height, a rule is a 1
     outside = _beyond(row, grey.shape, (-0.02, 0.7), (least, 0.5), random) > 0
     return np.where(outside, np.median(grey[~outside]) if not outside.all() else grey, grey)
 

@@ -69,7 +69,7 @@ def pen(random: Random, thickness: int | None = None) -> Face:
         small = character in ".,:-"
         bend = _monomials(points) @ noise.normal(0, 0.1 if small else 0.45, (6, 2))
         points = points + bend + noise.normal(0, shake, points.shape)
-        if character == "/":
+        if character in "/()":
             points[:, 1] = random.uniform(1.15, 1.45) * (points[:, 1] - 5) + 4.5
         wide = 0.75 if character in SIGNS else aspect * random.uniform(0.85, 1.15)
         points = points * (SIZE / 9 * wide, SIZE / 9) + SIZE / 2

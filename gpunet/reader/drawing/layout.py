@@ -16,6 +16,10 @@ ROWS = ZOOM * HEIGHT
 
 _LIKE_DIGITS = "OoIlSsZzbGgq()"
 """Letters that only their neighbours tell from digits."""
+_WRAPPINGS = {
+    "script": ["({})"],
+    "print": ["({})", "({})", "({})", "[{}]", "${}", "£{}", "€{}", "{}€", "{}%", "{}°", "#{}"],
+}
 _NEAREST = 1.15 * STRIDE * ZOOM
 """The least distance between two characters' middles: each needs a frame."""
 _LEAST_HEIGHT = 9 * ZOOM
@@ -50,6 +54,8 @@ def made_up_text(face: Face, kinds: Set[str], random: Random) -> str:
         return random.choice(face.characters)
     most = 1 if "one sign" in kinds else math.inf
     words = [_number(face, most, random) for _ in range(random.choice((1, 1, 1, 2, 3)))]
+    if face.letters and face.style != "display" and "wrapped" in kinds:
+        words[0] = random.choice(_WRAPPINGS[face.style]).format(words[0])
     if face.letters and "words" in kinds:
         place = len(words) if "small" in kinds else random.randint(0, len(words))
         words.insert(place, _word(face, random, random.randint(1, 5)))
@@ -59,6 +65,8 @@ def made_up_text(face: Face, kinds: Set[str], random: Random) -> str:
 def _number(face: Face, most_signs: float, random: Random) -> str:
     leading, inner = [s for s in face.signs if s in "-+"], face.signs
     text = random.choice(leading) if leading and random.random() < 0.1 else ""
+    if "." in inner and random.random() < 0.04:
+        text += "."
     character, length = random.choice(face.characters), random.randint(1, 7)
     often = 0.3 if face.style == "display" else 0.14
     for place in range(length):

@@ -16,6 +16,7 @@ WIDEST = 224
 KINDS = {
     # the text
     "empty": 0.09, "lone": 0.22, "words": 0.12, "rolling": 0.03, "small": 0.02, "one sign": 0.4,
+    "wrapped": 0.03,
     # how it is written
     "touching": 0.25, "leaning": 0.2, "bold": 0.12, "worn": 0.25, "fading": 0.1, "wide": 0.06,
     "wobbly": 0.05, "joined": 0, "dotted": 0, "glowing": 0, "embossed": 0,
@@ -32,8 +33,9 @@ KINDS = {
 _BY_STYLE: dict[str, dict[str, float]] = {
     "script": {"joined": 0.15, "wobbly": 0.5},
     "print": {
-        "lone": 0.3, "words": 0.22, "small": 0.08, "leaning": 0.08, "touching": 0.15,
-        "dotted": 0.1, "embossed": 0.08, "panel": 0.25, "inverted": 0.25, "unfocused": 0.1,
+        "lone": 0.3, "words": 0.22, "wrapped": 0.1, "small": 0.08, "leaning": 0.08,
+        "touching": 0.15, "dotted": 0.1, "embossed": 0.08, "panel": 0.25, "inverted": 0.25,
+        "unfocused": 0.1,
     },
     "display": {
         "lone": 0.1, "leaning": 0.4, "boxes": 0.08, "comb": 0, "squared": 0, "rules": 0.05,

@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import click
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -126,7 +127,9 @@ def floor_without_idle_lanes(phase):
     return int(max(issue, phase.wavefronts, phase.global_bytes / L2_BYTES_PER_CYCLE))
 
 
-def main(name="lenet5"):
+@click.command(help=__doc__)
+@click.argument("name", metavar="[NETWORK]", default="lenet5")
+def main(name):
     network = networks.named(name)
     loss = Map(0.1) if network.gives_distances else CrossEntropy()
     engine = FusedEngine(network, GpuBackend())
@@ -169,4 +172,4 @@ def main(name="lenet5"):
 
 if __name__ == "__main__":
     with emulator.installed(interpret=True):
-        main(*sys.argv[1:])
+        main()

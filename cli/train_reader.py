@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from gpunet.errors import WriteError
+
 from . import options
 from .output import note, say
 
@@ -18,7 +20,7 @@ _REPORTS = 12
     "--from", "start", type=options.PATH, help="A reader to start from. Default: gpunet's own."
 )
 @click.option(
-    "--alphabet", help="Its characters. Default: those it has or, if they lack any, the texts'."
+    "--alphabet", help="Its characters. Default: the texts', and those it has if they overlap."
 )
 @click.option("--steps", type=click.IntRange(1), help="Default: 300, or 50,000 for drawn.")
 @click.option("--lr", type=float, help="The highest learning rate.")
@@ -44,12 +46,14 @@ def command(
     """
     from gpunet.io.destination import output_file
     from gpunet.io.storage import check_writable, writing
-    from gpunet.reader import UNKNOWN, LineReader, load_lines
+    from gpunet.reader import UNKNOWN, LineReader, is_reader, load_lines
     from gpunet.training.progress import bar
 
     if data == "drawn" and (start or alphabet):
         raise click.UsageError("drawn takes no --from or --alphabet. For a folder, write ./drawn.")
     out = output_file(out, "reader.safetensors", filter(Path.exists, [Path(data), start or Path()]))
+    if out.is_file() and not is_reader(out):
+        raise WriteError(f"{out} is not a line reader, and is kept. Choose another --out.")
     with writing(out):
         check_writable(out)
     losses: list[float] = []
@@ -72,10 +76,10 @@ def command(
         else:
             (pictures, texts), reader = load_lines(data), LineReader.load(start, device=device)
             used = set("".join("".join(texts).split())) - {UNKNOWN}
-            if alphabet is not None or not used <= set(reader.alphabet):
-                reader = reader.with_alphabet(
-                    "".join(sorted(used)) if alphabet is None else alphabet
-                )
+            if alphabet is None:
+                kept = "" if used.isdisjoint(reader.alphabet) else reader.alphabet
+                alphabet = kept + "".join(sorted(used - set(kept)))
+            reader = reader.with_alphabet(alphabet)
             note(f"Device: {reader.engines.note}")
             note(f"{len(texts):,} pictures, and the alphabet {reader.alphabet}")
             result = reader.fit(pictures, texts, progress=report, **settings)
@@ -83,8 +87,10 @@ def command(
     if result.lines:
         say(
             f"Of {result.lines:,} held-out lines, {result.right:,} are exactly right; "
-            f"before, {result.right_before:,} were. Temperature {result.temperature:.2f}."
+            f"before, {result.right_before:,} were."
         )
+    if result.temperature is None:
+        note("Too few pictures are held out to calibrate the confidences on.")
     else:
-        note("There are too few pictures to hold any out, so the confidences are not calibrated.")
+        note(f"The confidences are calibrated, at a temperature of {result.temperature:.2f}.")
     say(f"Saved {out}")

@@ -105,10 +105,42 @@ def test_writing_that_stands_on_rules_or_across_them_is_read(read, colour, squar
     assert read(pages.photo(mask, rules=rules)) == "2073\n3862\n950"
 
 
-@pytest.mark.parametrize("text", ["-3.70", "20:30", "7+2", "1,5"])
+@pytest.mark.parametrize("text", ["-3.70", "20:30", "7+2", "1,5", ".125"])
 def test_signs_are_read_in_light_ink_too(read, text):
     picture = pages.photo(printed(text), (230, 230, 230), (30, 60, 40))
     assert read(picture) == text
+
+
+def test_brackets_and_currency_signs_are_no_digits(read):
+    assert read(pages.photo(printed("(250.00)\n$45", (460, 200)))) == "?250.00?\n?45"
+
+
+def test_lone_digits_in_small_print_are_kept(read):
+    column = "12\n7\n88\n3\n5\n42"
+    page = Image.new("L", (200, 240), 255)
+    ImageDraw.Draw(page).text((30, 15), column, 0, font_size=16, spacing=16)
+    assert read(page) == column
+
+
+def test_a_number_among_small_words_is_kept(read):
+    page = Image.new("L", (600, 240), 255)
+    ImageDraw.Draw(page).text((30, 15), "2024", 0, font_size=90)
+    ImageDraw.Draw(page).text((30, 160), "Amount due 47", 0, font_size=28)
+    heading, words = read(page).splitlines()
+    assert (heading, words.split()[-1]) == ("2024", "47")
+
+
+def test_an_ink_that_the_clearest_colour_band_hides_is_kept(read):
+    page = Image.new("RGB", (400, 300), "white")
+    for row, (text, ink) in enumerate({"2073": "#00b0f0", "3862": "red", "950": "#00b0f0"}.items()):
+        ImageDraw.Draw(page).text((30, 20 + 85 * row), text, ink, font_size=56)
+    assert read(page) == "2073\n3862\n950"
+
+
+def test_a_minus_that_stands_apart_is_kept(read):
+    assert (
+        read(pages.photo(printed("-      750", (600, 110), (120, 15)))).replace(" ", "") == "-750"
+    )
 
 
 def test_a_table_is_read_row_by_row(read):

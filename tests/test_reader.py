@@ -227,6 +227,41 @@ def test_texts_come_from_files_beside_the_pictures_and_stay_text():
     assert load_lines(".")[1] == ["007", "1,50"]
 
 
+@pytest.mark.parametrize(
+    ("table", "encoding"),
+    [
+        ('a.png,"1,50"\nb.png,07 é', "utf-8"),
+        ("Datei;Stand\r\na.png;1,50\r\n;\r\n b.png ; 07 é;\r\n", "utf-8-sig"),
+        ("1,50\ta.png\n07 é\tb.png", "utf-16"),
+        ('Meters\n\nid,Text,file\n1,"1,50",a.png\n2,07 é,b.png', "utf-8"),
+    ],
+)
+def test_a_table_of_texts_is_read_as_people_save_it(table, encoding):
+    for name in "ab":
+        printed("0").save(f"{name}.png")
+    Path("t.csv").write_bytes(table.encode(encoding))
+    assert load_lines("t.csv")[1] == ["1,50", "07 é"]
+
+
+def test_new_characters_among_digits_extend_the_alphabet(reader):
+    printed("12.5kg").save("a.png")
+    Path("a.txt").write_text("12.5kg")
+    run("train-reader", ".", "--steps", 2)
+    taught = LineReader.load("reader.safetensors")
+    assert taught.alphabet == reader.alphabet + "gk"
+    assert texts(taught, [printed("-67/89")]) == ["-67/89"]
+
+
+def test_pictures_are_read_as_a_viewer_shows_them(reader):
+    grey, exif = printed("2073"), Image.Exif()
+    exif[0x0112] = 6
+    grey.transpose(Image.Transpose.ROTATE_90).save("turned.jpg", exif=exif)
+    clear = Image.merge("LA", (Image.new("L", grey.size), grey.point(lambda v: 220 - v)))
+    deep = Image.fromarray(np.asarray(grey, np.uint16) * 257)
+    with Image.open("turned.jpg") as turned:
+        assert texts(reader, [turned, clear, deep]) == ["2073"] * 3
+
+
 def test_data_that_cannot_teach_is_refused_by_name():
     assert "There is no lines" in refusal("train-reader", "lines")
     Path("lines").mkdir()
@@ -237,6 +272,14 @@ def test_data_that_cannot_teach_is_refused_by_name():
     assert "a.png is too narrow" in refusal("train-reader", "lines")
     Path("t.csv").write_text("lines/a.png,1,50")
     assert "t.csv, row 1" in refusal("train-reader", "t.csv")
+    Path("t.csv").write_text("lines/a.png,")
+    assert "a.png has no text" in refusal("train-reader", "t.csv")
+    Path("t.csv").write_text("lines/a.png,1")
+    assert "No text has" in refusal("train-reader", "t.csv", "--alphabet", "AB")
+    assert "is not a line reader" in refusal("train-reader", "t.csv", "--out", "lines/a.png")
+    Path("lines/1").mkdir()
+    printed("12").save("lines/1/b.png")
+    assert "b.png has no text" in refusal("train-reader", "lines")
     assert "apt install fonts-" in refusal("train-reader", "drawn", "--fonts", "lines")
     assert not Path("reader.safetensors").exists()
 

@@ -86,15 +86,18 @@ def _sheet(path: Path, request: Request) -> Iterator[Table]:
     yield Table(str(path), names, columns_of(body), rows, plain_points=False, notes=notes)
 
 
+def encoding_of(path: Path) -> str | None:
+    with path.open("rb") as file:
+        lines = iter(partial(file.readline, 1 << 20), b"")
+        telling = b"".join(islice((line for line in lines if not line.isascii()), 200))
+    return chardet.detect(telling, include_encodings=ENCODINGS)["encoding"]
+
+
 class _Text:
     """pandas reads the rows, once the first few have shown how they are written."""
 
     def __init__(self, path: Path, request: Request) -> None:
-        self.path = path
-        with path.open("rb") as file:
-            lines = iter(partial(file.readline, 1 << 20), b"")
-            telling = b"".join(islice((line for line in lines if not line.isascii()), 200))
-        self.encoding = chardet.detect(telling, include_encodings=ENCODINGS)["encoding"]
+        self.path, self.encoding = path, encoding_of(path)
         top, size = [], 0
         for line in islice(self._lines(), HEAD[0]):
             top.append(line)

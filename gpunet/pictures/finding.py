@@ -109,10 +109,14 @@ def _writing(page: Page, found: Sequence[list[Found]]) -> list[list[Found]]:
 
     def is_writing(line: list[Found]) -> bool:
         sure = sum(each.confidence > 0.9 and each.guess != UNKNOWN for each in line)
-        if sure >= max(2, len(line) / 2):
+        if sure >= 2:
             return True
-        if height(line) < min(14, page.grey.height / 4):
-            return False
-        return sure >= len(line) / 2 or 0.5 < height(line) / height(main) < 2
+        alike, small = (
+            0.5 < height(line) / height(main) < 2,
+            height(line) < min(14, page.grey.height / 4),
+        )
+        known = sum(each.guess != UNKNOWN for each in line)
+        clear = sure >= max(1, known / 2)
+        return (alike and clear) if small else (alike or clear)
 
     return [line for line in found if is_writing(tall(line))]

@@ -20,7 +20,7 @@ class Page:
     """`grey` is the picture with dark strokes. Boxes are in its pixels."""
 
     def __init__(self, picture: Image.Image, pixels: int = _PIXELS) -> None:
-        self.grey, window = background.dark_on_light(picture)
+        self.grey, window = background.dark_on_light(picture, every_ink=True)
         small = background.reduced(self.grey, pixels)
         self.scale = round(self.grey.width / small.width)
         self.darkness, self.noise = background.darkness(small, window)

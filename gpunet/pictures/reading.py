@@ -94,6 +94,8 @@ def read_lines(
 
 def _method(model: "Reader | None") -> Callable[[Image], list[list[Found]]]:
     """What turns a page into lines."""
+    if isinstance(model, str | PathLike):
+        raise SettingError("The model must be a loaded one, from gpunet.load or LineReader.load.")
     if model is None or isinstance(model, LineReader):
         return lambda picture: find(Page(picture), model or shipped_reader())
     from gpunet.pictures.naming import Classifier

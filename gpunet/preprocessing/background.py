@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageChops, ImageOps, ImageStat
 from scipy import ndimage
 
 from gpunet.backend.base import Array
@@ -18,11 +18,23 @@ def reduced(picture: Image.Image, pixels: int) -> Image.Image:
     return picture.reduce(math.ceil(math.sqrt(picture.width * picture.height / pixels)))
 
 
-def dark_on_light(picture: Image.Image) -> tuple[Image.Image, float]:
-    """In grey with dark strokes, and the share of its longer side that they are narrower than."""
+def dark_on_light(picture: Image.Image, every_ink: bool = False) -> tuple[Image.Image, float]:
+    """In grey with dark strokes, and the share of its longer side that they are narrower than.
+
+    The band that shows one ink best may hide another. `every_ink` keeps those too.
+    """
     band, light_ink, share = _survey(picture)
-    grey = picture.getchannel(band) if band != "L" else picture.convert("L")
-    return ImageOps.invert(grey) if light_ink else grey, min(2.5 * share, 0.6)
+
+    def shown(band: str) -> Image.Image:
+        grey = picture.getchannel(band) if band != "L" else picture.convert("L")
+        return ImageOps.invert(grey) if light_ink else grey
+
+    grey = shown(band)
+    if every_ink and band != "L":
+        plain = shown("L")
+        offset = ImageStat.Stat(grey).median[0] - ImageStat.Stat(plain).median[0]
+        grey = ImageChops.darker(grey, plain.point(lambda level: level + offset))
+    return grey, min(2.5 * share, 0.6)
 
 
 def darkness(picture: Image.Image, window: float) -> tuple[Array, float]:

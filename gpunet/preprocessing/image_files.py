@@ -70,6 +70,11 @@ def open_pages(
         raise DataError(f"{path} is cut short or damaged ({error}). Get a new copy.") from error
 
 
+def as_shown(picture: Image.Image) -> Image.Image:
+    """A picture that someone else has opened, as `open_pages` would give it."""
+    return _opaque(_eight_bit(ImageOps.exif_transpose(picture)))
+
+
 def numbered(pages: Iterator[T]) -> Iterator[tuple[int | None, T]]:
     """Pages with their numbers from 1, or a lone page with None."""
     first = list(islice(pages, 2))

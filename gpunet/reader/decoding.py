@@ -10,7 +10,7 @@ from gpunet.reader.ctc import BLANK
 from gpunet.reader.network import EDGES, UNKNOWN, decode_boxes
 
 SURE = 0.75
-"""The probability that a character needs to be printed, and a gap to be left empty."""
+"""The probability that a gap needs to be left empty, and a character to have a `text`."""
 
 _FAINT = 0.01
 """Frames that are less likely to hold a character are plain blanks."""

@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image
 
 from gpunet.backend.base import Array
 from gpunet.backend.locks import ForkSafeLock
 from gpunet.engines.choice import Engines
-from gpunet.errors import ModelFileError, SettingError
+from gpunet.errors import DataError, ModelFileError, SettingError
 from gpunet.io import storage
 from gpunet.reader import sliding
 from gpunet.reader.ctc import BLANK
 from gpunet.reader.decoding import Line, decode
 from gpunet.reader.network import EDGES, OTHER, REACH, UNKNOWN, class_names, labels_of, line_network
-from gpunet.reader.normalisation import at_line_height, normalise
+from gpunet.reader.normalisation import as_grey, at_line_height, normalise
 
 if TYPE_CHECKING:
     from gpunet.reader.training import Report, Validation
@@ -107,9 +108,11 @@ class LineReader:
 
     def read(self, lines: Iterable[Any]) -> list[Line]:
         """Each line is a picture or a grey array, whose text is about two thirds as high."""
-        given = list(lines)
+        if isinstance(lines, Image.Image):
+            raise DataError("read takes a list of lines. Call read([picture]).")
+        given = list(map(as_grey, lines))
         scaled = [at_line_height(line, f"Line {n}") for n, line in enumerate(given, 1)]
-        sizes = [np.shape(line)[1::-1] for line in given]
+        sizes = [line.shape[::-1] for line in given]
         names, outputs = class_names(self.alphabet), self.outputs(list(map(normalise, scaled)))
         return [
             decode(y, names, size, np.divide(size, grey.shape[::-1]))

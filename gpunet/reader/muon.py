@@ -1,7 +1,7 @@
 """Muon (Jordan and others, 2024): momentum, with each layer's step made an orthogonal matrix.
 
 A few directions dominate a layer's gradient. Muon moves equally far in all of them, and so the line
-network learns as much as it does with Adam in about half the steps.
+network learns much faster than it does with Adam.
 """
 
 import numpy as np

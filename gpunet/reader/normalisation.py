@@ -8,6 +8,7 @@ from PIL import Image
 
 from gpunet.backend.base import Array
 from gpunet.errors import DataError, LimitError
+from gpunet.preprocessing.image_files import as_shown
 from gpunet.reader.network import HEIGHT
 
 MAX_COLUMNS = 100_000
@@ -18,9 +19,13 @@ _BLOCK = 32
 """Columns that share one estimate of the paper's level."""
 
 
+def as_grey(line: Any) -> Array:
+    return np.asarray(as_shown(line).convert("L") if isinstance(line, Image.Image) else line)
+
+
 def at_line_height(line: Any, name: str = "A line") -> Array:
     """A picture or a grey array, scaled to `HEIGHT` rows."""
-    grey = np.asarray(line.convert("L") if isinstance(line, Image.Image) else line)
+    grey = as_grey(line)
     if grey.ndim != 2 or not grey.size or grey.dtype.kind not in "iuf":
         raise DataError(
             f"{name} must be a picture or a 2-D array of grey levels from 0 to 255, but it is "

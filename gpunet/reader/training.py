@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 BATCH = 32
 WIDTH = WIDEST
-"""Of a training row, unless a line is wider."""
+"""Of a training row. Where a line is wider, a step has fewer rows."""
 
 Rows = Callable[[int], tuple[Array, Array]]
 """Gives so many new rows of inputs, and their targets."""
@@ -41,6 +41,7 @@ _CHUNK = 8
 """Steps whose rows are packed at once."""
 _WARM_UP = 0.05
 """The share of the steps in which the rate rises. Then it falls to zero, in a straight line."""
+_LEAST_UNSEEN = 20
 _TEMPERATURES = np.geomspace(1, 3, 23)
 
 
@@ -50,7 +51,8 @@ class Validation(NamedTuple):
     lines: int
     right_before: int
     right: int
-    temperature: float
+    temperature: float | None
+    """None if they are too few to calibrate on."""
 
 
 class _KeepGradient(Optimizer):
@@ -78,26 +80,27 @@ def train(
         line_network(reader.alphabet, width),
         LineLoss(len(class_names(reader.alphabet))),
     )
-    job = Job(unscaled(network), rule, _KeepGradient(), BATCH)
+    batch = max(2, BATCH * WIDTH // width)
+    job = Job(unscaled(network), rule, _KeepGradient(), batch)
     engine, before = Engines(network, *reader.place).for_job(job), _right(reader, unseen)
     muon, state = Muon(network), np.stack([reader.vector, 0 * reader.vector])
     with engine.backend.active():
         trainer = engine.trainer(job)
         for step in range(steps):
-            if not (first := step % _CHUNK * BATCH):
-                count = BATCH * min(_CHUNK, steps - step)
+            if not (first := step % _CHUNK * batch):
+                count = batch * min(_CHUNK, steps - step)
                 trainer.set_data(*(array.reshape(count, -1) for array in rows(count)))
             trainer.set_state(0, state)
-            samples = np.arange(first, first + BATCH, dtype=np.int32)
+            samples = np.arange(first, first + batch, dtype=np.int32)
             (loss,) = trainer.run([Steps(samples, np.zeros((1, 1), np.float32))])
             if not math.isfinite(loss):
                 raise DivergenceError(f"Training diverged at the rate {lr:g}. Use a lower one.")
             rate = lr * min((step + 1) / _WARM_UP, (steps - step) / (1 - _WARM_UP)) / steps
             muon.step(state[0], trainer.state(0)[1], min(rate, lr))
             if progress:
-                progress(step + 1, steps, loss / BATCH)
+                progress(step + 1, steps, loss / batch)
     reader.vector = state[0]
-    temperature = calibrate(reader, unseen)
+    temperature = calibrate(reader, unseen) if len(unseen) >= _LEAST_UNSEEN else None
     return Validation(len(unseen), before, _right(reader, unseen), temperature)
 
 

@@ -16,7 +16,7 @@ from gpunet.reader.decoding import probabilities
 from gpunet.reader.drawing import camera, faces
 from gpunet.reader.drawing.faces import SIZE, Glyph
 from gpunet.reader.drawing.lines import draw_line, random_kinds
-from gpunet.reader.drawing.sources import sample_digits
+from gpunet.reader.drawing.sources import sample_digits, sample_font
 from gpunet.reader.examples import BOX_WEIGHT, Example, packed
 from gpunet.reader.network import EDGES, HEIGHT, STRIDE
 from gpunet.reader.normalisation import at_line_height, normalise
@@ -42,6 +42,8 @@ def fit(
     progress: training.Report | None,
 ) -> training.Validation:
     lines, random = _checked(pictures, texts), Random(seed)
+    if set(reader.alphabet).isdisjoint("".join(line.text for line in lines)):
+        raise DataError(f"No text has a character of the alphabet {reader.alphabet}. Use theirs.")
     kept, unseen = _split(lines, random)
     if all(len(line.text) == 1 for line in lines):
         own, width = _composed(kept, random), training.WIDTH
@@ -100,14 +102,20 @@ def _split(lines: list[Example], random: Random) -> tuple[list[Example], list[Ex
 
 def _with_rehearsal(own: Callable[[], Example], alphabet: str, random: Random) -> Iterator[Example]:
     """Drawn lines in between keep what the user's pictures do not show from being forgotten."""
-    numbers = set(alphabet) == set(faces.DIGITS + faces.SIGNS)
+    own_set = set(faces.DIGITS + faces.SIGNS)
+    numbers, makers = (
+        set(alphabet) >= own_set,
+        (sample_digits, sample_font, faces.pen, faces.seven_segments),
+    )
+    # A drawn letter is "another character", which it no longer is once the alphabet has letters.
+    unwanted = {"words", "wrapped"} if set(alphabet) - own_set else set()
     while True:
         if random.random() > (0.5 if numbers else 0.1):
             yield own()
         else:
-            (make,) = random.choices((sample_digits, faces.pen, faces.seven_segments), (3, 2, 1))
+            (make,) = random.choices(makers, (3, 2, 2, 1))
             face = make(random)
-            kinds = random_kinds(face, random)
+            kinds = random_kinds(face, random) - unwanted
             yield draw_line(face, kinds if numbers else kinds | {"empty"}, random)
 
 

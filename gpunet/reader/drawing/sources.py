@@ -77,6 +77,11 @@ def sample_digits(random: Random) -> Face:
     return Face(glyph, signs="", letters="")
 
 
+def sample_font(random: Random) -> Face:
+    """Print that needs no font to be installed: Pillow's own."""
+    return _font(None, "print")
+
+
 @cache
 def _sample() -> dict[str, Array]:
     digits = data.load("sample").train
@@ -99,11 +104,15 @@ def _families(part: str, folder: Path) -> dict[str, list[list[Path]]]:
 
 
 @cache
-def _font(path: Path, style: str) -> Face:
+def _font(path: Path | None, style: str) -> Face:
     def rows_of_digits(font: ImageFont.FreeTypeFont) -> Array:
         return np.median([font.getbbox(digit)[1::2] for digit in DIGITS], 0)
 
-    font = ImageFont.truetype(path, 100, layout_engine=ImageFont.Layout.BASIC)
+    basic = ImageFont.Layout.BASIC
+    font = (
+        ImageFont.truetype(path, 100, layout_engine=basic) if path else ImageFont.load_default(100)
+    )
+    assert isinstance(font, ImageFont.FreeTypeFont)
     font = font.font_variant(size=round(100 * SIZE / np.ptp(rows_of_digits(font))))
     top = rows_of_digits(font)[0]
 

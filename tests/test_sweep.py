@@ -8,6 +8,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import loky
 import numpy as np
 import psutil
 import pytest
@@ -198,13 +199,15 @@ def workers_of(process):
 
 
 def test_a_killed_worker_is_one_line_and_loses_no_finished_run():
+    others = set(workers_of(psutil.Process()))  # joblib keeps those of earlier tests
+
     def kill(line):
         if line.startswith("1/"):
-            workers_of(psutil.Process())[0].kill()
+            (set(workers_of(psutil.Process())) - others).pop().kill()
 
     with pytest.raises(WorkerError, match="worker was killed"):
         sweep(epochs=[1, 100_000], seeds=[0], workers=2, report=kill)
-    assert not workers_of(psutil.Process())
+    assert set(workers_of(psutil.Process())) <= others
     assert sweep(epochs=1, seeds=[0]).trained == 0
 
 
@@ -270,7 +273,7 @@ def test_a_machine_without_shared_memory_is_told_to_sweep_without_workers(monkey
     def refuse(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")
 
-    monkeypatch.setattr("loky.backend.context.LokyContext.SimpleQueue", refuse)
+    monkeypatch.setattr(type(loky.backend.get_context()), "SimpleQueue", refuse)
     with pytest.raises(WorkerError, match=r"shared memory.*--workers 1"):
         sweep(workers=2)
     assert sweep(workers=1).trained == 2

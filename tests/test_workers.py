@@ -144,11 +144,13 @@ def test_a_long_job_returns_to_python_often_and_gives_the_same_bits(monkeypatch)
         model.fit(*some(2100), epochs=1, batch_size=2100)
         return model.state.vector.tobytes(), model.outputs(some()[0]).tobytes()
 
-    calls, lead, wanted = [], pool.Pool.run, run()
-    monkeypatch.setattr(pacing, "CALL_CYCLES", 1_000_000)
+    calls, lead = [], pool.Pool.run
     monkeypatch.setattr(pool.Pool, "run", lambda *arguments: calls.append(lead(*arguments)))
+    wanted, usual = run(), len(calls)
+    calls.clear()
+    monkeypatch.setattr(pacing, "CALL_CYCLES", 1_000_000)
     assert run() == wanted
-    assert len(calls) > 10
+    assert len(calls) > max(2 * usual, 2100 / 512)  # how many more depends on the vectors' width
 
 
 def test_many_steps_are_one_call(monkeypatch):

@@ -216,4 +216,4 @@ def stamp(
     ink = glyph.ink.transform(size, Image.Transform.AFFINE, back, Image.Resampling.BILINEAR)
     canvas.paste(level, (left, top), ink)
     a, b, c, d = ink.getbbox() or (0, 0, *size)
-    return left + a, max(top + b, 0), left + c, min(top + d, ROWS)
+    return left + a, max(top + b, 0), min(left + c, canvas.width), min(top + d, ROWS)

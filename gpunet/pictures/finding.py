@@ -18,6 +18,7 @@ from gpunet.reader import SURE, UNKNOWN, LineReader
 
 _VIEWS = ((22, 1.2), (21, 1.0), (22, 1.4))  # (text height, stretch)
 _REREAD = 120  # characters of a page that are read in all views: its most doubtful lines first
+_MARGIN = 3  # heights beyond a line's ends: a minus may stand that far off
 _WIDEST = 0.7  # a usual character, in its own heights
 
 
@@ -45,7 +46,7 @@ def _strip(line: Sequence[Found], text_height: float, stretch: float) -> Strip:
     """Wide writing is squeezed."""
     widths, heights = lines.sizes(boxes_of([c for c in line if c.guess != "1"] or line)).T
     squeeze = np.clip(_WIDEST * heights.sum() / max(widths.sum(), 1), 0.5, 1)
-    return Strip(boxes_of(line), 1.5, text_height, stretch * squeeze)
+    return Strip(boxes_of(line), _MARGIN, text_height, stretch * squeeze)
 
 
 def _without_borders(page: Page, line: Sequence[Found]) -> list[Found]:

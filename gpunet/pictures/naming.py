@@ -76,8 +76,9 @@ class Classifier:
     ) -> list[Named]:
         """The model's class for each character, from `samples` or from the ink in its box.
 
-        Where it doubts, or differs from the line network, it is shown the ink narrower, wider and
-        aslant. If they still differ, or the line network doubts, its confidence is below a half.
+        Where it doubts, or differs from the line network, it is shown the ink thinner, narrower,
+        wider and aslant. If they still differ, or the line network doubts, its confidence is below
+        a half.
         """
         if not found:
             return []
@@ -85,8 +86,9 @@ class Classifier:
         for i, each in enumerate(found):
             if each.guess in self.names and named[i].confidence < min(3 * each.confidence, 0.9):
                 ink = _ink(page, each)
-                views = [self.draw(view) for view in (ink, *(_warped(ink, *v) for v in _VIEWS))]
-                options = [named[i], *self._named([each] * len(views), views)]
+                inks = ink, _trimmed(ink**3), *(_warped(ink, *view) for view in _VIEWS)
+                views = self._named([each] * len(inks), list(map(self.draw, inks)))
+                options = [named[i], *(v for v in views if self.names[v.position] == each.guess)]
                 named[i] = max(options, key=lambda option: option.confidence)
         return named
 
@@ -112,6 +114,8 @@ def _ink(page: Page, character: Found) -> Array:
     left, top, right, bottom = (character.box - np.tile(low, 2)) * _ROWS / height
     y, x = np.ogrid[: size[1], : size[0]]
     inside = (y >= top - 2) & (y < bottom + 2) & (x >= left - 2) & (x < right + 2)
+    if inside.any() and not inside.all() and grey[inside].mean() > np.median(grey[~inside]):
+        grey = -grey  # light ink: the line network reads either
     darkness = ndimage.grey_closing(grey, _ROWS // 2 + 1) - grey
     ink = (darkness / max(float(np.quantile(darkness * inside, 0.98)), 1)).clip(0, 1)
     labels, count = ndimage.label(ink > 0.45, np.ones((3, 3)))

@@ -30,7 +30,8 @@ def checked(answer: Answer, picture: Image, sight: Sight, classifier: Classifier
         return replace(answer, reason=SCRIBBLE)
     page = Page(picture, _PIXELS)
     found = [each for line in find(page, shipped_reader()) for each in tall(line)]
-    found = [each for each in found if each.confidence > 0.5] or found
+    most_ink = max((page.ink(each.box) for each in found), default=0)
+    found = [c for c in found if c.confidence > 0.5 or page.ink(c.box) > 0.7 * most_ink]
     if not found or not (parts or any(each.guess.isdigit() for each in found)):
         return replace(answer, reason=SCRIBBLE if _drawn(sight, page) else BLANK)
     if len(found) > 1:

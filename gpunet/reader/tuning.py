@@ -24,7 +24,7 @@ from gpunet.reader.normalisation import at_line_height, normalise
 if TYPE_CHECKING:
     from gpunet.reader.model import LineReader
 
-STEPS, RATE = 300, 2e-3
+STEPS, RATE = 300, 6e-4
 MAX_WIDTH = 64 * HEIGHT
 
 _MOST_UNSEEN = 500

@@ -85,6 +85,11 @@ def test_evenly_spread_digits_are_one_number(read):
     assert read(pages.photo(np.pad(written("7310", gap=70), 30))) == "7310"
 
 
+def test_hairlines_are_read_across_a_hard_shadow(read):
+    mask = np.pad(written("3140", pen=2), 50)
+    assert read(pages.photo(mask, light=pages.shadow(mask.shape, 1.5))) == "3140"
+
+
 def test_a_printed_space_is_kept(read):
     assert read(pages.photo(printed("12 345 6789"))) == "12 345 6789"
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from gpunet.backend.base import Array
 from gpunet.pictures import lines
@@ -87,7 +88,7 @@ def _stands_out(character: Found, main: Found) -> bool:
 
 
 def read_strips(page: Page, reader: LineReader, strips: Sequence[Strip]) -> list[list[Found]]:
-    cuts, found = [strip.cut(page.grey) for strip in strips], []
+    cuts, found = [_without_shadow(strip.cut(page.grey)) for strip in strips], []
     for strip, cut, line in zip(strips, cuts, reader.read(cuts), strict=True):
         boxes = np.array([each.box for each in line.characters]).reshape(-1, 4)
         places = zip(line.characters, strip.boxes_on_page(boxes), strict=True)
@@ -95,6 +96,18 @@ def read_strips(page: Page, reader: LineReader, strips: Sequence[Strip]) -> list
             [Found(c.guess, c.confidence, box, _contrast(cut, c.box)) for c, box in places]
         )
     return found
+
+
+def _without_shadow(grey: Array) -> Array:
+    """Hairlines are so faint at a line's size that a shadow's edge hides them. Any other strokes
+    are read better as they are."""
+    grey, closing, opening = grey.clip(1), ndimage.grey_closing, ndimage.grey_opening
+    ground = (opening(closing(grey, 9), 9) + closing(opening(grey, 9), 9)) / 2
+    ink = abs(grey - ground)[4:-4]
+    contrast, shadow = np.quantile(ink, 0.99), np.ptp(np.quantile(ground[6:-6], (0.1, 0.9)))
+    if shadow > 0.7 * contrast and (ink > contrast / 2).mean() < 0.06:
+        return (grey / ground * np.median(ground)).clip(0, 255)
+    return grey
 
 
 def _contrast(grey: Array, box: Sequence[float]) -> float:

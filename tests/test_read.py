@@ -90,6 +90,12 @@ def test_hairlines_are_read_across_a_hard_shadow(read):
     assert read(pages.photo(mask, light=pages.shadow(mask.shape, 1.5))) == "3140"
 
 
+def test_what_shows_through_from_the_back_is_left_out(read):
+    front = pages.placed((360, 520), (written("3140", pen=4), 50, 60))
+    back = pages.placed((360, 520), (written("25867", pen=4), 160, 60))[:, ::-1]
+    assert read(pages.photo(front, light=1 - 0.12 * back)) == "3140"
+
+
 def test_a_printed_space_is_kept(read):
     assert read(pages.photo(printed("12 345 6789"))) == "12 345 6789"
 

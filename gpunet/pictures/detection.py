@@ -13,9 +13,6 @@ from gpunet.pictures.lines import Strip
 from gpunet.pictures.page import Page
 from gpunet.reader import HEIGHT, UNKNOWN, LineReader
 
-_FAINT = 0.3  # of the main writing's contrast: what shows through from the back has less
-_GRAIN = 0.055  # of contrast
-
 
 class Found(NamedTuple):
     """A character on a page."""
@@ -60,8 +57,6 @@ def detect(page: Page, reader: LineReader) -> list[Found]:
     seen = [each for line in read_strips(page, reader, strips) for each in tall(line)]
     if not seen:
         return []
-    main = max(seen, key=lambda each: each.weight)
-    seen = [each for each in seen if _stands_out(each, main)]
     boxes, known = boxes_of(seen), np.array([each.guess != UNKNOWN for each in seen], bool)
     weights, kept = [each.confidence**2 * page.ink(each.box) for each in seen], set[int]()
     overlaps = lines.overlaps(boxes)
@@ -76,15 +71,6 @@ def detect(page: Page, reader: LineReader) -> list[Found]:
 def _standing(held: Found, new: Found) -> float:
     """How much a character's ink counts for, against one that would take its place."""
     return math.inf if new.guess == UNKNOWN != held.guess else 1
-
-
-def _stands_out(character: Found, main: Found) -> bool:
-    """Whether it is more than a guess at grain, or at what shows through from the back."""
-    if character.contrast * max(character.confidence, 0.3) < _GRAIN:
-        return False
-    if character.contrast < _FAINT * main.contrast:
-        return character.confidence > 0.9
-    return character.confidence > 0.5 or character.height > 0.5 * main.height
 
 
 def read_strips(page: Page, reader: LineReader, strips: Sequence[Strip]) -> list[list[Found]]:

@@ -19,6 +19,7 @@ from gpunet.reader import SURE, UNKNOWN, LineReader
 _VIEWS = ((22, 1.2), (21, 1.0), (22, 1.4))  # (text height, stretch)
 _REREAD = 120  # characters of a page that are read in all views: its most doubtful lines first
 _MARGIN = 3  # heights beyond a line's ends: a minus may stand that far off
+_FAINT = 0.3  # of the main line's contrast: what shows through from the back has less
 _WIDEST = 0.7  # a usual character, in its own heights
 
 
@@ -110,14 +111,11 @@ def _writing(page: Page, found: Sequence[list[Found]]) -> list[list[Found]]:
 
     def is_writing(line: list[Found]) -> bool:
         sure = sum(each.confidence > 0.9 and each.guess != UNKNOWN for each in line)
-        if sure >= 2:
-            return True
-        alike, small = (
-            0.5 < height(line) / height(main) < 2,
-            height(line) < min(14, page.grey.height / 4),
-        )
-        known = sum(each.guess != UNKNOWN for each in line)
-        clear = sure >= max(1, known / 2)
-        return (alike and clear) if small else (alike or clear)
+        if max(each.contrast for each in line) < _FAINT * max(each.contrast for each in main):
+            return sure >= max(2, 0.75 * len(line))
+        alike = 0.5 < height(line) / height(main) < 2
+        clear = sure >= max(1, sum(each.guess != UNKNOWN for each in line) / 2)
+        tiny = height(line) < min(14, page.grey.height / 4)
+        return sure >= 2 or (alike and clear if tiny else alike or clear)
 
     return [line for line in found if is_writing(tall(line))]

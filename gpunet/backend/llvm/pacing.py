@@ -15,6 +15,8 @@ TRIAL_CYCLES = 10_000_000
 """Rounds that are longer than this gain by every worker, and are not timed."""
 
 _CYCLES_BETWEEN_TRIALS = 60 * TRIAL_CYCLES
+_LONE_TRIAL, _LONE_PERIOD = 15, 2000
+"""In calls: how many are timed with each number of workers, and how often."""
 
 Call = tuple[int, int, int]
 """Its first round, the round that it stops before, and its number of workers."""
@@ -27,6 +29,7 @@ class Pacing:
         self._most = self._workers = most_workers
         self._cycles, self._trial = cycles, TRIAL_CYCLES // cycles if most_workers > 1 else 0
         self._since_trial, self._fewer = _CYCLES_BETWEEN_TRIALS, True
+        self._lone_calls, self._lone_seconds = 0, list[float]()
 
     def calls(self, rounds: int) -> Iterator[Call]:
         """Make each call before asking for the next."""
@@ -42,6 +45,19 @@ class Pacing:
             stop = min(rounds, first + CALL_CYCLES // self._cycles + 1)
             yield first, stop, self._workers
             first, self._since_trial = stop, self._since_trial + (stop - first) * self._cycles
+
+    def lone_call(self) -> Iterator[Call]:
+        """For a job of one round, such as one sample's answer. A trial is spread over many jobs."""
+        place, self._lone_calls = self._lone_calls, (self._lone_calls + 1) % _LONE_PERIOD
+        if place >= 2 * _LONE_TRIAL or not self._trial:
+            yield 0, 1, self._workers
+            return
+        began = perf_counter()
+        yield 0, 1, self._most if place < _LONE_TRIAL else 1
+        self._lone_seconds[place:] = [perf_counter() - began]
+        if len(seconds := self._lone_seconds) == 2 * _LONE_TRIAL:
+            shared, alone = (sorted(seconds[n:][:_LONE_TRIAL]) for n in (0, _LONE_TRIAL))
+            self._workers = 1 if alone[_LONE_TRIAL // 2] < shared[_LONE_TRIAL // 2] else self._most
 
     def _compare(self, first: int) -> Iterator[Call]:
         """The present number against half or twice as many, whichever last gained."""

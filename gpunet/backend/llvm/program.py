@@ -64,7 +64,8 @@ class Program:
             slots[slot] = id(given)
         for name, row_size in self._drawn:
             _check_order(arrays[ORDER][:count], arrays[name], row_size)
-        for first, stop, workers in self._only_call or self._pacing.calls(self._rounds):
+        calls = self._pacing.lone_call() if self._rounds == 1 else self._pacing.calls(self._rounds)
+        for first, stop, workers in calls:
             slots[_FIRST_ROUND], slots[_STOP_ROUND], slots[pool.WANTED] = first, stop, workers
             if self._callbacks:
                 with self._callbacks:
@@ -95,7 +96,6 @@ class Program:
         slots[Slot.SCRATCH] = self._scratch.ctypes.data
         slots[Slot.COUNT], slots[Slot.BATCH], slots[Slot.ROUND_LENGTH] = count, batch, length
         self._rounds, self._pacing = batches * -(-batch // length), self._paced(cycles, workers)
-        self._only_call = [(0, 1, workers)] if self._rounds == 1 else None
         self._sized_for = count, batch
 
 

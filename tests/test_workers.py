@@ -153,9 +153,11 @@ def test_a_long_job_returns_to_python_often_and_gives_the_same_bits(monkeypatch)
     assert len(calls) > max(2 * usual, 2100 / 512)  # how many more depends on the vectors' width
 
 
-@pytest.mark.parametrize(("shared", "best"), [(25e-6, 1), (8e-6, 2)])
-def test_single_answers_go_to_the_faster_number_of_workers(monkeypatch, shared, best):
-    clock, paced, used = [0.0], pacing.Pacing(70_000, 2), []
+@pytest.mark.parametrize(
+    ("cycles", "shared", "best"), [(70_000, 25e-6, 1), (70_000, 8e-6, 2), (10**6, 25e-6, 2)]
+)
+def test_short_answers_go_to_the_faster_number_of_workers(monkeypatch, cycles, shared, best):
+    clock, paced, used = [0.0], pacing.Pacing(cycles, 2), []
     monkeypatch.setattr(pacing, "perf_counter", lambda: clock[0])
     for _ in range(100):
         for *_, workers in paced.lone_call():

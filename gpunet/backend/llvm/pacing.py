@@ -15,6 +15,8 @@ TRIAL_CYCLES = 10_000_000
 """Rounds that are longer than this gain by every worker, and are not timed."""
 
 _CYCLES_BETWEEN_TRIALS = 60 * TRIAL_CYCLES
+_LONE_CYCLES = 150_000
+"""A job of one round that is longer than this gains by every worker."""
 _LONE_TRIAL, _LONE_PERIOD = 15, 2000
 """In calls: how many are timed with each number of workers, and how often."""
 
@@ -49,7 +51,7 @@ class Pacing:
     def lone_call(self) -> Iterator[Call]:
         """For a job of one round, such as one sample's answer. A trial is spread over many jobs."""
         place, self._lone_calls = self._lone_calls, (self._lone_calls + 1) % _LONE_PERIOD
-        if place >= 2 * _LONE_TRIAL or not self._trial:
+        if place >= 2 * _LONE_TRIAL or not self._trial or self._cycles > _LONE_CYCLES:
             yield 0, 1, self._workers
             return
         began = perf_counter()

@@ -141,7 +141,7 @@ def test_a_long_job_returns_to_python_often_and_gives_the_same_bits(monkeypatch)
 
     def run():
         model = lenet()
-        model.fit(*some(2100), epochs=1, batch_size=2100)
+        model.fit(*some(2600), epochs=1, batch_size=2600)
         return model.state.vector.tobytes(), model.outputs(some()[0]).tobytes()
 
     calls, lead = [], pool.Pool.run
@@ -150,7 +150,7 @@ def test_a_long_job_returns_to_python_often_and_gives_the_same_bits(monkeypatch)
     calls.clear()
     monkeypatch.setattr(pacing, "CALL_CYCLES", 1_000_000)
     assert run() == wanted
-    assert len(calls) > max(2 * usual, 2100 / 512)  # how many more depends on the vectors' width
+    assert len(calls) > max(2 * usual, 10)
 
 
 @pytest.mark.parametrize(

@@ -55,8 +55,6 @@ def detect(page: Page, reader: LineReader) -> list[Found]:
     for boxes in page.proposals():
         strips += [Strip(boxes[line], 0.7) for line in lines.group(boxes, reach=2)]
     seen = [each for line in read_strips(page, reader, strips) for each in tall(line)]
-    if not seen:
-        return []
     boxes, known = boxes_of(seen), np.array([each.guess != UNKNOWN for each in seen], bool)
     weights, kept = [each.confidence**2 * page.ink(each.box) for each in seen], set[int]()
     overlaps = lines.overlaps(boxes)

@@ -64,10 +64,8 @@ def _listed(table: Path) -> list[tuple[Path, str]]:
     rows = _rows(table)
     if (first := next((n for n, row in rows.items() if _pictures_in(row)), None)) is None:
         return []
-    place, header = (
-        _pictures_in(rows[first])[0],
-        next((rows[n] for n in reversed(rows) if n < first), []),
-    )
+    place = _pictures_in(rows[first])[0]
+    header = next((rows[n] for n in reversed(rows) if n < first), [])
     named = [n for n, name in enumerate(header) if name.lower() in _TEXT_COLUMNS]
     column, width = (named[0], len(header)) if named else (1 - min(place, 1), 2)
     texts = []

@@ -76,11 +76,8 @@ def train(
 ) -> Validation:
     """Take steps of Muon, and calibrate on the `unseen` lines. The reader changes at the end."""
     steps, lr = number("steps", steps, 1, 10**8, whole=True), number("lr", lr, 1e-9, 1)
-    network, rule = (
-        line_network(reader.alphabet, width),
-        LineLoss(len(class_names(reader.alphabet))),
-    )
-    batch = max(2, BATCH * WIDTH // width)
+    network, batch = line_network(reader.alphabet, width), max(2, BATCH * WIDTH // width)
+    rule = LineLoss(len(class_names(reader.alphabet)))
     job = Job(unscaled(network), rule, _KeepGradient(), batch)
     engine, before = Engines(network, *reader.place).for_job(job), _right(reader, unseen)
     muon, state = Muon(network), np.stack([reader.vector, 0 * reader.vector])

@@ -102,13 +102,11 @@ def _split(lines: list[Example], random: Random) -> tuple[list[Example], list[Ex
 
 def _with_rehearsal(own: Callable[[], Example], alphabet: str, random: Random) -> Iterator[Example]:
     """Drawn lines in between keep what the user's pictures do not show from being forgotten."""
-    own_set = set(faces.DIGITS + faces.SIGNS)
-    numbers, makers = (
-        set(alphabet) >= own_set,
-        (sample_digits, sample_font, faces.pen, faces.seven_segments),
-    )
+    drawn = set(faces.DIGITS + faces.SIGNS)
+    numbers = set(alphabet) >= drawn
+    makers = sample_digits, sample_font, faces.pen, faces.seven_segments
     # A drawn letter is "another character", which it no longer is once the alphabet has letters.
-    unwanted = {"words", "wrapped"} if set(alphabet) - own_set else set()
+    unwanted = {"words", "wrapped"} if set(alphabet) - drawn else set()
     while True:
         if random.random() > (0.5 if numbers else 0.1):
             yield own()

@@ -57,19 +57,20 @@ def _inked(ink: Image.Image, kinds: Set[str], random: Random) -> Array:
         ink = _wobbled(ink, between(0.7, 2.2), random)
     if "bold" in kinds:
         ink = ink.filter(ImageFilter.BoxBlur(1)).point(_steeper())
-    text = np.asarray(ink.reduce(ZOOM), np.float32) / 255
-    shape, (y, x) = text.shape, np.ogrid[: text.shape[0], : text.shape[1]]
+    ink = ink.reduce(ZOOM)
+    text = np.asarray(ink, np.float32) / 255
+    shape = text.shape
     text *= (1 + between(0, 0.2) * texture(16, shape, random)).clip(0.5, 1.2)
     if "worn" in kinds:
         text *= (0.85 + between(0.1, 0.3) * texture(2, shape, random)).clip(0.1, 1)
     if "fading" in kinds:
         text *= (0.8 + 0.3 * texture(64, shape, random)).clip(0.3, 1)
     if "dotted" in kinds:
-        text *= (0.7 + 0.35 * (np.cos(between(1.7, 3) * x) + np.cos(between(1.7, 3) * y))).clip(
-            0, 1
-        )
+        y, x = np.ogrid[: shape[0], : shape[1]]
+        dots = np.cos(between(1.7, 3) * x) + np.cos(between(1.7, 3) * y)
+        text *= (0.7 + 0.35 * dots).clip(0, 1)
     if "glowing" in kinds:
-        halo = ink.reduce(ZOOM).filter(ImageFilter.GaussianBlur(between(1, 3.5)))
+        halo = ink.filter(ImageFilter.GaussianBlur(between(1, 3.5)))
         text = np.maximum(between(0.6, 1) * text, np.asarray(halo) * (between(0.5, 1.2) / 255))
     if "embossed" in kinds:
         light = random.choice(((1, 1), (1, -1), (-1, 1), (-1, -1), (1, 0), (-1, 0)))
@@ -89,10 +90,8 @@ def _wobbled(ink: Image.Image, pixels: float, random: Random) -> Image.Image:
 
 def _guilloche(shape: tuple[int, ...], random: Random) -> Array:
     """The fine waves on a cheque, from 0 to 1."""
-    (y, x), wave = (
-        np.ogrid[: shape[0], : shape[1]],
-        cmath.rect(random.uniform(0.7, 2.2), random.uniform(0, 3)),
-    )
+    y, x = np.ogrid[: shape[0], : shape[1]]
+    wave = cmath.rect(random.uniform(0.7, 2.2), random.uniform(0, 3))
     phase = wave.real * x + wave.imag * y + random.uniform(0, 6) * texture(32, shape, random)
     return np.maximum(np.cos(phase), 0) ** 2
 

@@ -79,10 +79,8 @@ def pen(random: Random, thickness: int | None = None) -> Face:
             if len(curve) == 2:
                 draw.circle(curve, width / 2 + random.uniform(0.8, 1.8), 255)
             else:
-                if (
-                    character in DIGITS and random.random() < 0.2
-                ):  # a hook where the pen lands or lifts
-                    hook = noise.normal(0, 2.5, 2)
+                if character in DIGITS and random.random() < 0.2:
+                    hook = noise.normal(0, 2.5, 2)  # where the pen lands or lifts
                     ends = [*(curve[:2] + hook), *curve], [*curve, *(curve[-2:] + hook)]
                     curve = random.choice(ends)
                 draw.line(curve, random.randint(200, 255), width)

@@ -182,10 +182,8 @@ def _smaller(
     if places := [n for n, character in enumerate(text) if character in face.letters]:
         side = random.choice((-1, 1))
     else:
-        side, decimals = (
-            random.choice((-1, 1, 1, 1, 1)),
-            re.search(r"(?<=[.,])\d+$|(?<=..)\d$", text),
-        )
+        side = random.choice((-1, 1, 1, 1, 1))
+        decimals = re.search(r"(?<=[.,])\d+$|(?<=..)\d$", text)
         places = list(range(*decimals.span())) if decimals else []
     return dict.fromkeys(places, (share, side * (1 - share) * height / 2))
 
